@@ -1,0 +1,59 @@
+"""python -m yolo_rs.anchors --data=PATH [--k=12] [--output=DIR]
+
+Clusters the training boxes by k-means on 1 - IoU, and prints a line to paste into a preset.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from yolo_rs import command
+from yolo_rs.config import DataConfig, format_anchors, load_config
+from yolo_rs.errors import UserError
+from yolo_rs.options import option
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags(DataConfig):
+    k: int | None = option(None, "How many anchors. By default the preset's number, or 12.", 1, 64)
+    output: str = option("", "A folder for anchors.json and the plot of average IoU against k.")
+
+
+def _anchors(given: dict[str, Any], _: list[str]) -> None:
+    flags = Flags(**given)
+    output = command.output_folder("output", flags.output)
+    config = load_config(**{k: v for k, v in given.items() if k not in ("k", "output")})
+    k = flags.k or (config.anchors_per_scale * len(config.strides) if flags.config else 12)
+
+    from yolo_rs import console
+    from yolo_rs.datasets import kmeans, load_dataset, splits
+
+    dataset = load_dataset(config)
+    split = splits.choose_if_possible(dataset, config)
+    sizes = kmeans.input_sizes(split.train if split else dataset.records, config.image_size)
+    if not len(sizes):
+        raise UserError("The training images hold no box: add labels, or cut anew with --resplit.")
+    anchors = kmeans.cluster(sizes, k, config.seed)
+    fit = kmeans.average_iou(anchors, sizes)
+    console.say(f"{len(sizes):,} training boxes at {config.image_size} px: average IoU {fit:.3f}.")
+    print(f"--anchors={format_anchors(anchors)}")
+    if output:
+        from yolo_rs.evaluation.data_report import write_anchors
+
+        averages = {
+            n: fit
+            if n == k
+            else kmeans.average_iou(kmeans.cluster(sizes, n, config.seed, 1), sizes)
+            for n in sorted({*range(1, 16), k})
+        }
+        write_anchors(output, sizes, anchors, averages)
+        console.say(f"Report: {output / 'report.html'}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, Flags, _anchors, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

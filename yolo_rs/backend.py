@@ -1,0 +1,71 @@
+"""Imports Keras without its start-up noise, and says what the hardware can do."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+
+
+@contextlib.contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as null:
+        os.dup2(null.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+with _without_native_logs() if _quiet else contextlib.nullcontext():
+    import keras
+
+    ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+    if ON_TENSORFLOW:
+        import tensorflow as tf
+
+        GPUS = tf.config.list_physical_devices("GPU")
+        if _quiet:
+            tf.get_logger().setLevel("ERROR")
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether oneDNN has native bfloat16 here. Emulated, it is slower than float32."""
+    info = Path("/proc/cpuinfo")
+    enabled = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    return enabled and info.exists() and "avx512_bf16" in info.read_text()
+
+
+def choose_precision(precision: str) -> str:
+    """Replaces `auto` by the fastest type that the device computes natively."""
+    if precision != "auto":
+        return precision
+    if GPUS:
+        details = tf.config.experimental.get_device_details(GPUS[0])
+        major = details.get("compute_capability", (0, 0))[0]
+        return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+    return "bfloat16" if cpu_has_bfloat16() else "float32"
+
+
+def device_name() -> str:
+    if GPUS:
+        return "GPU " + tf.config.experimental.get_device_details(GPUS[0]).get("device_name", "")
+    return f"CPU ({os.cpu_count()} cores)"
+
+
+@contextlib.contextmanager
+def precision_scope(precision: str) -> Iterator[None]:
+    """Layers made inside compute in `precision` and keep float32 weights."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)

@@ -1,0 +1,93 @@
+"""The one box convention, and letterbox geometry.
+
+A box is (xmin, ymin, xmax, ymax) in pixels. The origin is the top left corner of the top left
+pixel, so a box round a whole image is (0, 0, width, height).
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+PAD_VALUE = 127
+
+# The first paper's size classes, by a box's share of its image.
+SIZE_NAMES = ("small", "medium", "large")
+SIZE_LIMITS = (0.0012, 0.005)
+
+
+def sides(boxes: Array) -> Array:
+    """[n, 4] to width and height, [n, 2]."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def area(boxes: Array) -> Array:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def intersection(a: Array, b: Array) -> Array:
+    """[n, 4] and [m, 4] to the shared area of each pair, [n, m]."""
+    width = np.minimum(a[:, 2:3], b[:, 2]) - np.maximum(a[:, 0:1], b[:, 0])
+    height = np.minimum(a[:, 3:4], b[:, 3]) - np.maximum(a[:, 1:2], b[:, 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def iou(a: Array, b: Array) -> Array:
+    """[n, 4] and [m, 4] to [n, m]."""
+    shared = intersection(a, b)
+    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-9)
+
+
+def size_class(boxes: Array, image_size: tuple[int, int]) -> Array:
+    """Each box's index in SIZE_NAMES."""
+    share = area(boxes) / (image_size[0] * image_size[1])
+    return (share >= SIZE_LIMITS[0]).astype(int) + (share > SIZE_LIMITS[1])
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return (a + b + abs(a - b)) // 2
+
+
+class Letterbox(NamedTuple):
+    """Where an image lies in the network's square input.
+
+    This is plain arithmetic, so that it serves integers and the tensors of an export alike.
+    """
+
+    source_width: Any
+    source_height: Any
+    width: Any
+    height: Any
+    left: Any
+    top: Any
+
+    @classmethod
+    def fit(cls, width: Any, height: Any, size: int) -> "Letterbox":
+        """The longer side fills the input, and the image is centred."""
+        longest = _larger(width, height)
+        inner_width = _larger((width * size + longest // 2) // longest, 1)
+        inner_height = _larger((height * size + longest // 2) // longest, 1)
+        left, top = (size - inner_width) // 2, (size - inner_height) // 2
+        return cls(width, height, inner_width, inner_height, left, top)
+
+    @property
+    def gain(self) -> list[Any]:
+        """Input pixels for one source pixel, for each of a box's numbers."""
+        return [self.width / self.source_width, self.height / self.source_height] * 2
+
+    @property
+    def offset(self) -> list[Any]:
+        return [self.left, self.top] * 2
+
+    @property
+    def limit(self) -> list[Any]:
+        return [self.source_width, self.source_height] * 2
+
+    def to_input(self, boxes: Array) -> Array:
+        return (boxes * self.gain + self.offset).astype(np.float32)
+
+    def to_source(self, boxes: Array) -> Array:
+        """Boxes in the source image, clipped to it."""
+        return np.clip((boxes - self.offset) / self.gain, 0, self.limit).astype(np.float32)

@@ -1,0 +1,256 @@
+"""The settings of a run, and the presets (absl flagfiles) that fill them."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from yolo_rs import options
+from yolo_rs.errors import UserError, suggest
+from yolo_rs.options import option
+
+# A wheel holds the presets inside the package; a checkout holds them beside it.
+_PACKAGE = Path(__file__).parent
+PRESETS = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.parent / "flags"
+MAX_INCLUDE_DEPTH = 16
+
+Format = Literal["auto", "yolo", "voc", "coco", "dota", "csv", "nwpu", "ucas"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Anchors = tuple[tuple[float, float], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class DataConfig(options.Checked):
+    """Which images and labels to read, and how to split them."""
+
+    config: str = option("", "A preset's name (`describe` lists them) or the path of a flagfile.")
+    data: str = option("", "The data set's folder or index file.")
+    dataset: str = option("", "Without --data, the folder to read under $YOLO_RS_DATA or data/.")
+    format: Format = option("auto", "The layout of the labels.")
+    classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
+    train_split: str = option("", "Which of the data set's own splits to train on.")
+    val_split: str = option("", "Which of the data set's own splits to validate on.")
+    resplit: float | None = option(None, "Split afresh, with this share for training.", 0.01, 0.99)
+    train_share: float = option(0.8, "Share for training if the data has no split.", 0.01, 0.99)
+    seed: int = option(0, "Seeds the split, anchors, weights and augmentation.", 0, 2**31 - 1)
+    image_size: int = option(416, "Side of the network's input, a multiple of 32.", 32, 4096)
+    workdir: str = option("", "The run folder. By default runs/ and the preset's name.")
+
+    @property
+    def name(self) -> str:
+        """The preset's name."""
+        return Path(self.config).stem or "run"
+
+    @property
+    def run_folder(self) -> Path:
+        return Path(self.workdir).expanduser() if self.workdir else Path("runs", self.name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(DataConfig):
+    """Everything that defines a run."""
+
+    # The network.
+    network: Literal["yolov2", "yolov3_tiny", "yolov3", "yolov4"] = option(
+        "yolov3", "The stock network that the flags below alter."
+    )
+    width: float = option(1.0, "Scales every channel count.", 0.01, 2)
+    dense1: bool = option(False, "yolov3: a dense block in the stride-8 stage.")
+    dense2: bool = option(False, "yolov3: a dense block in the stride-16 stage.")
+    fourth_scale: bool = option(False, "yolov3: also detect at stride 4.")
+    residual_heads: bool = option(False, "yolov3: three residual units before each output.")
+    rep: bool = option(False, "yolov4: RepDarkNet's three-branch stages.")
+    cross_layer: bool = option(False, "yolov4: the finest head at stride 4 in place of 8.")
+    fusion: bool = option(False, "yolov4 with --cross_layer: fuse the first stage into that head.")
+    anchors: str = option("auto", "Input pixels, finest scale first (21x24,25x31,...), or auto.")
+    init: str = option("", "Start from a run's weights or from a Darknet .weights file.")
+
+    # The loss.
+    loss: Literal["squared", "yolov3", "ciou", "giou"] = option(
+        "squared", "The first paper's loss, YOLOv3's, or YOLOv4's with either box term."
+    )
+    ignore_iou: float = option(
+        0.5, "Predictions above this IoU are not taught as background.", 0, 1
+    )
+    assign_iou: float = option(1.0, "Also assign every anchor above this shape IoU.", 0, 1)
+
+    # The optimiser and its schedule.
+    steps: int | None = option(None, "Fit the schedule into this many updates.", 1)
+    minutes: float | None = option(None, "Fit the whole command into this wall time.", 0.01)
+    schedule_steps: int = option(50_000, "Updates in the full schedule.", 1)
+    steps_per_class: int = option(0, "If above 0, the full schedule is this times the classes.", 0)
+    batch_size: int = option(8, "Images in one update.", 1, 4096)
+    micro_batch: int = option(8, "Most images in one pass; larger batches are accumulated.", 1)
+    learning_rate: float = option(1e-3, "The rate after warm-up.", 1e-12)
+    warmup_steps: int = option(1000, "Updates of warm-up in the full schedule.", 0)
+    warmup_power: float = option(1.0, "Warm-up follows (step / warmup_steps) to this power.", 0)
+    drops: tuple[str, ...] = option(
+        ("0.6", "0.8"), "Shares of the run where the rate drops tenfold."
+    )
+    momentum: float = option(0.9, "SGD's momentum.", 0, 0.999)
+    weight_decay: float = option(5e-4, "Darknet's decay: coupled L2 on kernels.", 0)
+    clip_norm: float = option(10.0, "Each gradient tensor is clipped to this norm.", 1e-6)
+
+    # Augmentation.
+    flips: Literal["all", "horizontal", "none"] = option(
+        "all", "`all` is every flip and quarter turn."
+    )
+    zoom: float = option(1.25, "Scale by up to this factor, either way.", 1, 4)
+    jitter: float = option(0.0, "Move each edge of the crop by up to this share.", 0, 0.45)
+    mosaic: float = option(0.0, "Share of images that are mosaics of four.", 0, 1)
+    hue: float = option(0.02, "Turn hue by up to this share of the circle.", 0, 0.5)
+    saturation: float = option(1.3, "Scale saturation by up to this factor, either way.", 1, 10)
+    exposure: float = option(1.3, "Scale brightness by up to this factor, either way.", 1, 10)
+
+    # Detection.
+    nms_iou: float = option(0.6, "NMS drops a box that overlaps a better one by more.", 0, 1)
+
+    # The machine.
+    precision: Precision = option("auto", "`auto` is mixed precision where the hardware has it.")
+    cache_mb: int = option(2048, "Most memory for decoded training images.", 0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_size % 32:
+            near = max(32, round(self.image_size / 32) * 32)
+            raise UserError(f"--image_size={self.image_size} is no multiple of 32: try {near}.")
+        if self.steps and self.minutes:
+            raise UserError("--steps and --minutes both set the run's length: give one.")
+        for network, names in NETWORK_OPTIONS.items():
+            for name in names:
+                if getattr(self, name) and self.network != network:
+                    raise UserError(f"--{name} alters only --network={network}: add --no{name}.")
+        if self.fusion and not self.cross_layer:
+            raise UserError("--fusion feeds the stride-4 head: add --cross_layer or --nofusion.")
+        if not all(re.fullmatch(r"0?\.\d+", drop) for drop in self.drops):
+            raise UserError("--drops takes shares of the run below 1, such as --drops=0.6,0.8.")
+        if self.anchors != "auto" and len(self.anchor_sizes) % len(self.strides):
+            raise UserError(
+                f"{len(self.anchor_sizes)} anchors do not divide among {len(self.strides)} scales: "
+                f"give {3 * len(self.strides)} of them, or --anchors=auto."
+            )
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The stride of each output, finest first."""
+        if self.network == "yolov2":
+            return (32,)
+        if self.network == "yolov3_tiny":
+            return (16, 32)
+        if self.cross_layer:
+            return (4, 16, 32)
+        return (4, 8, 16, 32) if self.fourth_scale else (8, 16, 32)
+
+    @property
+    def anchor_sizes(self) -> Anchors:
+        """Width and height of each anchor. Training replaces `auto` before it asks."""
+        return parse_anchors(self.anchors)
+
+    @property
+    def anchors_per_scale(self) -> int:
+        if self.anchors == "auto":
+            return 5 if self.network == "yolov2" else 3
+        return len(self.anchor_sizes) // len(self.strides)
+
+    def full_steps(self, num_classes: int) -> int:
+        """The length of the schedule before --steps or --minutes changes it."""
+        return self.steps_per_class * num_classes or self.schedule_steps
+
+
+NETWORK_OPTIONS = {
+    "yolov3": ("dense1", "dense2", "fourth_scale", "residual_heads"),
+    "yolov4": ("rep", "cross_layer", "fusion"),
+}
+
+
+def parse_anchors(text: str) -> Anchors:
+    """Reads `21x24,25x31`, or `21,24, 25,31` as Darknet writes it."""
+    try:
+        numbers = [float(part) for part in re.split(r"[x×,\s]+", text.strip(" ,"))]
+    except ValueError:
+        numbers = []
+    if not numbers or len(numbers) % 2 or not all(0 < number < 1e5 for number in numbers):
+        raise UserError(f"--anchors={text} is not pairs of sizes: write 21x24,25x31,... or auto.")
+    return tuple(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def format_anchors(anchors: Any) -> str:
+    return ",".join(f"{width:g}x{height:g}" for width, height in anchors)
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name and the comment on its first line."""
+    return {
+        path.stem: path.read_text(encoding="utf-8").splitlines()[0].lstrip("# ")
+        for path in sorted(PRESETS.glob("*.flags"))
+    }
+
+
+def _find_flagfile(name: str, folder: Path) -> Path:
+    for path in (folder / name, PRESETS / name, PRESETS / f"{name}.flags"):
+        if path.is_file():
+            return path
+    raise UserError(
+        f"No preset or flagfile is named {name}.{suggest(name, presets())} "
+        "`python -m yolo_rs.describe` lists the presets."
+    )
+
+
+def _override(settings: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """Later settings win, also over an earlier setting of the same thing in another way."""
+    earlier = dict(settings)
+    for one, other in (
+        ("steps", "minutes"),
+        ("minutes", "steps"),
+        ("schedule_steps", "steps_per_class"),
+        ("train_split", "resplit"),
+        ("val_split", "resplit"),
+    ):
+        if later.get(one):
+            earlier.pop(other, None)
+    return earlier | later
+
+
+def _read_flagfile(path: Path, depth: int = 0) -> dict[str, Any]:
+    if depth > MAX_INCLUDE_DEPTH:
+        raise UserError(f"{path} is included over {MAX_INCLUDE_DEPTH} deep: remove the circle.")
+    settings: dict[str, Any] = {}
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if not line or line.startswith(("#", "//")):
+            continue
+        # absl would resolve an include from the working directory, not from this file.
+        if line.startswith("--flagfile="):
+            later = _read_flagfile(_find_flagfile(line.partition("=")[2], path.parent), depth + 1)
+        else:
+            try:
+                later, stray = options.parse(Config, [line])
+            except UserError as error:
+                raise UserError(f"{path}, line {number}: {error}") from None
+            if stray:
+                raise UserError(f"{path}, line {number}: write one --name=value on each line.")
+        settings = _override(settings, later)
+    return settings
+
+
+def load_config(config: str | os.PathLike[str] = "", **settings: Any) -> Config:
+    """The settings of a preset or flagfile, with keyword arguments over them."""
+    known = [field.name for field in dataclasses.fields(Config)]
+    for name, value in settings.items():
+        if name not in known:
+            raise UserError(f"Unknown setting {name}.{suggest(name, known)}")
+        if isinstance(value, os.PathLike):
+            settings[name] = os.fspath(value)
+        elif name in ("classes", "drops"):
+            settings[name] = tuple(value.split(",") if isinstance(value, str) else map(str, value))
+    name = os.fspath(config)
+    preset = _read_flagfile(_find_flagfile(name, Path())) if name else {}
+    return Config(**_override(preset, settings) | {"config": name})
+
+
+def as_flagfile(config: Config) -> str:
+    """A flagfile that gives these settings."""
+    settings = dataclasses.asdict(config)
+    del settings["config"], settings["workdir"]
+    return "".join(options.as_flag(k, v) + "\n" for k, v in settings.items() if v is not None)

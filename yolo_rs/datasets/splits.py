@@ -1,0 +1,175 @@
+"""Chooses the training and validation images, and keeps that choice with a run."""
+
+import collections
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_rs import files
+from yolo_rs.config import DataConfig
+from yolo_rs.datasets.folder import SPLIT_NAMES, is_background
+from yolo_rs.datasets.record import Dataset, Record
+from yolo_rs.errors import UserError
+
+# How tiling tools name the pieces of a scene: DOTA's kit, Roboflow, SAHI, `_tile3`, `_x0_y512`.
+_TILE = re.compile(
+    r"(.+?)(__[\d.]+__\d+___\d+|\.rf\.\w+|(_\d{1,5}){4}"
+    r"|[_-](tile|patch|chip|crop)([_-]?\d+)+|([_-](x|y|r|c|row|col)?\d{1,5}){2})",
+    re.IGNORECASE,
+)
+
+
+class Split(NamedTuple):
+    train: list[Record]
+    val: list[Record]
+    origin: str  # Says how it was chosen.
+
+
+def scene_of(record: Record) -> str | None:
+    """The scene that an image was cut from, if its name says so."""
+    match = _TILE.fullmatch(os.path.splitext(os.path.basename(record.name))[0])
+    return match[1] if match else None
+
+
+def _groups(records: list[Record], by_scene: bool) -> list[list[Record]]:
+    """Records that must stay on one side: identical images, and tiles of one scene."""
+    leaders: dict[str, str] = {}
+
+    def leader(key: str) -> str:
+        while leaders.setdefault(key, key) != key:
+            leaders[key] = leaders[leaders[key]]
+            key = leaders[key]
+        return key
+
+    for record in records:
+        if by_scene and (scene := scene_of(record)):
+            leaders[leader(record.digest)] = leader("scene " + scene)
+    groups = collections.defaultdict(list)
+    for record in records:
+        groups[leader(record.digest)].append(record)
+    return list(groups.values())
+
+
+def cut(records: list[Record], num_classes: int, share: float, seed: int) -> Split:
+    """A seeded split in which each class has about `share` of its images in training."""
+    records = sorted(records, key=lambda record: record.name)
+    groups = _groups(records, by_scene=True)
+    if len(groups) < 2:
+        groups = _groups(records, by_scene=False)
+    if len(groups) < 2:
+        raise UserError("The data has one distinct image, and a split needs two: add images.")
+    # [groups, classes + 1]: how many images hold each class. The last column is background.
+    holds = np.zeros((len(groups), num_classes + 1))
+    for row, group in zip(holds, groups, strict=True):
+        for record in group:
+            row[record.classes if len(record.classes) else -1] += 1
+    totals = holds.sum(axis=0)
+    rarest = np.where(holds > 0, totals, np.inf).argmin(axis=1)
+    order = np.random.default_rng(seed).permutation(len(groups))
+    # Rare classes and large groups are placed first, while there is room to balance them.
+    order = order[np.lexsort((-holds.sum(axis=1)[order], totals[rarest][order]))]
+
+    placed, shares = np.zeros((2, num_classes + 1)), np.array([share, 1 - share])
+    sides: tuple[list[list[Record]], ...] = ([], [])
+    for i in order:
+        side = int((placed[:, rarest[i]] / shares).argmin())
+        placed[side] += holds[i]
+        sides[side].append(groups[i])
+    if not sides[1]:
+        sides[1].append(sides[0].pop())
+    train, val = (sorted((r for g in side for r in g), key=lambda r: r.name) for side in sides)
+    return Split(train, val, f"cut {share:.0%} to {1 - share:.0%} with seed {seed}")
+
+
+def own_split(dataset: Dataset, name: str) -> list[Record]:
+    """One of the data set's own splits. Train and val together stand in for trainval."""
+    name = name if name in dataset.splits else SPLIT_NAMES.get(name, name)
+    if name in dataset.splits:
+        return dataset.splits[name]
+    if name == "trainval" and dataset.splits.keys() >= {"train", "val"}:
+        return dataset.splits["train"] + dataset.splits["val"]
+    has = ", ".join(dataset.splits) or "none; --resplit=0.8 cuts one"
+    raise UserError(f"{dataset.root} has no split named {name}. Its splits: {has}.")
+
+
+def _choose(dataset: Dataset, config: DataConfig) -> Split:
+    num_classes, own = len(dataset.classes), dataset.splits
+    train_name = config.train_split or next((n for n in ("train", "trainval") if n in own), "")
+    if config.resplit or not (train_name or config.val_split):
+        return cut(dataset.records, num_classes, config.resplit or config.train_share, config.seed)
+
+    later = ("test",) if train_name == "trainval" else ("val", "test")
+    val_name = config.val_split or next((n for n in later if n in own and n != train_name), "")
+    val = own_split(dataset, val_name) if val_name else []
+    if not train_name:
+        held = set(val)
+        return Split([r for r in dataset.records if r not in held], val, f"the rest and {val_name}")
+    listed = {record for part in own.values() for record in part}
+    negatives = [r for r in dataset.records if r not in listed and is_background(r.image)]
+    train = own_split(dataset, train_name) + negatives
+    if not val:
+        split = cut(train, num_classes, config.train_share, config.seed)
+        return split._replace(origin=f"its own {train_name}, {split.origin}")
+    return Split(train, val, f"its own {train_name} and {val_name}")
+
+
+def choose(dataset: Dataset, config: DataConfig) -> Split:
+    """The data set's own split, or else a new one. What leaks or is left over is noted."""
+    split = _choose(dataset, config)
+    used = {*split.train, *split.val}
+    digests, scenes = {r.digest for r in split.train}, {scene_of(r) for r in split.train} - {None}
+    for record in split.val:
+        if record.digest in digests:
+            dataset.notes.add("leaked", record.name)
+        elif scene_of(record) in scenes:
+            dataset.notes.add("shared_scene", record.name)
+    for record in dataset.records:
+        if record not in used:
+            dataset.notes.add("no_split", record.name)
+    return split
+
+
+def choose_if_possible(dataset: Dataset, config: DataConfig) -> Split | None:
+    """A single image cannot be split, but can be looked at."""
+    several = len({record.digest for record in dataset.records}) > 1
+    return choose(dataset, config) if several else None
+
+
+def as_stored(split: Split) -> dict[str, dict[str, str]]:
+    return {
+        "train": {record.name: record.digest for record in split.train},
+        "val": {record.name: record.digest for record in split.val},
+    }
+
+
+def store(split: Split, path: Path) -> None:
+    files.write_json(path, as_stored(split))
+
+
+def for_scoring(dataset: Dataset, name: str, stored_file: Path | None) -> tuple[list[Record], str]:
+    """The images that `name` means when a model is scored, and words for them.
+
+    On the data that a run was trained on, train and val are the run's. Data that has no split,
+    and that the run has not seen, is scored whole.
+    """
+    if name == "all":
+        return dataset.records, "all images"
+    if stored_file and stored_file.is_file() and name in ("train", "val"):
+        stored = json.loads(stored_file.read_bytes())
+        same = [r for r in dataset.records if stored[name].get(r.name) == r.digest]
+        if len(same) == len(stored[name]):
+            return same, f"the run's {name} split"
+        if name == "val" and name not in dataset.splits:
+            trained = set(stored["train"].values())
+            unseen = [r for r in dataset.records if r.digest not in trained]
+            if 0 < len(unseen) < len(dataset.records):
+                return unseen, "the images that the run did not train on"
+    if name == "val" and name not in dataset.splits:
+        if "test" in dataset.splits:
+            return dataset.splits["test"], "the test split, as the data has no val"
+        return dataset.records, "all images, as the data has no val split"
+    return own_split(dataset, name), f"the {name} split"

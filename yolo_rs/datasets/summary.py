@@ -1,0 +1,90 @@
+"""Counts what is in a data set."""
+
+from typing import Any
+
+import numpy as np
+
+from yolo_rs.boxes import SIZE_NAMES, size_class
+from yolo_rs.console import Table
+from yolo_rs.datasets import kmeans
+from yolo_rs.datasets.record import NORMAL, NOTE_TEXTS, Dataset, Record
+from yolo_rs.datasets.splits import Split
+
+# At the network's input, a side shorter than this is less than one cell of the finest grid.
+TOO_SMALL = 4
+
+
+def _count(records: list[Record], classes: tuple[str, ...]) -> dict[str, Any]:
+    images = np.zeros(len(classes), int)
+    sizes = np.zeros((len(classes), len(SIZE_NAMES)), int)
+    for record in records:
+        images[record.classes] += 1
+        np.add.at(sizes, (record.classes, size_class(record.boxes, record.size)), 1)
+    by_class = {
+        name: {"images": held, "boxes": sum(row), **dict(zip(SIZE_NAMES, row, strict=True))}
+        for name, held, row in zip(classes, images.tolist(), sizes.tolist(), strict=True)
+    }
+    return {"images": len(records), "boxes": int(sizes.sum()), "classes": by_class}
+
+
+def summarise(dataset: Dataset, split: Split | None, image_size: int) -> dict[str, Any]:
+    """What `check` stores as summary.json."""
+    parts = {"train": split.train, "val": split.val} if split else {"all": dataset.records}
+    used = {record for part in parts.values() for record in part}
+    for name, part in dataset.splits.items():
+        if name not in parts and used.isdisjoint(part):
+            parts[name] = part
+    whole = _count(dataset.records, dataset.classes)
+    shorter = kmeans.input_sizes(dataset.records, image_size).min(axis=1)
+    return {
+        "format": dataset.format,
+        "images": whole["images"],
+        "boxes": whole["boxes"],
+        "boxes_before_repairs": dataset.boxes_read,
+        "difficult_or_crowd": sum(int((r.kinds != NORMAL).sum()) for r in dataset.records),
+        "background_images": sum(not len(record.boxes) for record in dataset.records),
+        "identical_images": len(dataset.records) - len({r.digest for r in dataset.records}),
+        "classes": {name: counts["boxes"] for name, counts in whole["classes"].items()},
+        "split": split.origin if split else "none",
+        "splits": {name: _count(part, dataset.classes) for name, part in parts.items()},
+        "at_input": {
+            "image_size": image_size,
+            "median_shorter_side": round(float(np.median(shorter)), 1),
+            "too_small": int((shorter < TOO_SMALL).sum()),
+        },
+        "notes": {
+            kind: {"text": text, "count": dataset.notes[kind].total(), "files": dataset.notes[kind]}
+            for kind, text in NOTE_TEXTS.items()
+            if kind in dataset.notes
+        },
+    }
+
+
+def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
+    """The summary in a few lines. Unreadable images are all named."""
+    parts = ", ".join(f"{name} {part['images']:,}" for name, part in summary["splits"].items())
+    at_input = summary["at_input"]
+    lines = [
+        f"{summary['images']:,} images, {summary['boxes']:,} boxes and {len(summary['classes'])} "
+        f"classes, in the {summary['format']} layout.",
+        f"Split: {summary['split']} ({parts}).",
+        f"At {at_input['image_size']} px the median box's shorter side is "
+        f"{at_input['median_shorter_side']} px; {at_input['too_small']:,} boxes are under "
+        f"{TOO_SMALL} px, too small to find.",
+    ]
+    for kind, note in summary["notes"].items():
+        named = list(note["files"])[: None if kind == "unreadable" else examples]
+        more = ", ..." if len(named) < len(note["files"]) else ""
+        lines.append(f"{note['count']:,} {note['text']}: {', '.join(named)}{more}")
+    return lines
+
+
+def table(summary: dict[str, Any]) -> Table:
+    """The counts in the form of the first paper's Table 5."""
+    rows = [
+        [split, name, *(f"{count:,}" for count in counts.values())]
+        for split, part in summary["splits"].items()
+        for name, counts in part["classes"].items()
+    ]
+    title = "Small is under 0.12% of the image, large over 0.5%"
+    return Table(title, ["Split", "Class", "Images", "Boxes", "Small", "Medium", "Large"], rows, 2)

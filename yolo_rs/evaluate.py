@@ -1,0 +1,48 @@
+"""python -m yolo_rs.evaluate --model=DIR --data=PATH [--split=val] [--output=DIR]
+python -m yolo_rs.evaluate --detections=FILE --data=PATH [--split=val] [--output=DIR]
+
+Scores a model, or any tool's detections, against a data set's labels. Classes are matched by name.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from yolo_rs import command, options
+from yolo_rs.config import Format, Precision
+from yolo_rs.options import option
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags(options.Checked):
+    model: str = option("", "A run folder or an export.")
+    detections: str = option("", "A CSV or COCO JSON file to score in place of a model.")
+    data: str = option("", "The data set's folder or index file.")
+    split: str = option("val", "One of the run's or the data set's splits, or all.")
+    output: str = option("", "A folder for metrics.json, the report and its plots.")
+    score: float = option(0.25, "Where precision, recall and the leak rate are measured.", 0, 1)
+    classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
+    format: Format = option("auto", "The layout of the labels.")
+    precision: Precision = option("auto", "What a run computes in. float32 matches its export.")
+
+
+def _evaluate(given: dict[str, Any], _: list[str]) -> None:
+    flags = Flags(**given)
+    command.output_folder("output", flags.output)
+
+    from yolo_rs import console
+    from yolo_rs.evaluation import report, scoring
+
+    for table in report.tables(scoring.evaluate(**dataclasses.asdict(flags))):
+        console.show(table)
+    if flags.output:
+        console.say(f"Report: {flags.output}/report.html")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, Flags, _evaluate, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

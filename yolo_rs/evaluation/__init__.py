@@ -1,0 +1,1 @@
+"""Scores, reports and plots. Nothing here needs TensorFlow."""

@@ -1,0 +1,50 @@
+"""The reports of `check` and `anchors`."""
+
+from pathlib import Path
+from typing import Any
+
+from yolo_rs import files
+from yolo_rs.boxes import Array
+from yolo_rs.config import format_anchors
+from yolo_rs.datasets import Dataset, kmeans, summary
+from yolo_rs.evaluation import pictures, plots
+from yolo_rs.evaluation.page import Page
+
+
+def write_check(folder: Path, dataset: Dataset, found: dict[str, Any]) -> None:
+    files.write_json(folder / "summary.json", found)
+    page = Page(folder, f"The data in {Path(dataset.root).name}")
+    for line in summary.sentences(found | {"notes": {}}):
+        page.text(line)
+    page.table(summary.table(found))
+    page.heading("Repaired and left out")
+    for note in found["notes"].values():
+        named = (
+            name if count == 1 else f"{name} ({count})" for name, count in note["files"].items()
+        )
+        page.details(f"{note['count']:,} {note['text']}", named)
+    if not found["notes"]:
+        page.text("Nothing.")
+    page.plot("Boxes by class and size", "classes.png", plots.boxes_by_class(found))
+    size = found["at_input"]["image_size"]
+    sizes = plots.box_sizes(kmeans.input_sizes(dataset.records, size), summary.TOO_SMALL)
+    page.plot(f"Box sizes at an input of {size} px", "sizes.png", sizes)
+    samples = (
+        None
+        if "labels_only" in found["notes"]
+        else pictures.labelled(dataset.records, dataset.classes)
+    )
+    page.picture("Samples", "samples.jpg", samples)
+    page.write()
+
+
+def write_anchors(folder: Path, sizes: Array, anchors: Array, averages: dict[int, float]) -> None:
+    stored = {"anchors": anchors.tolist(), "average_iou": averages[len(anchors)]}
+    files.write_json(folder / "anchors.json", stored | {"average_iou_by_k": averages})
+    page = Page(folder, "Anchors")
+    page.text(f"--anchors={format_anchors(anchors)}")
+    page.plot("Average IoU against k", "iou_by_k.png", plots.iou_by_k(averages, len(anchors)))
+    page.plot(
+        "Boxes and anchors", "anchors.png", plots.box_sizes(sizes, summary.TOO_SMALL, anchors)
+    )
+    page.write()

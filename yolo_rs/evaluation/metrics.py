@@ -1,0 +1,176 @@
+"""Matches detections to targets by Pascal VOC's rule, and gives the papers' measures."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from yolo_rs.boxes import Array, area, intersection, iou, size_class
+from yolo_rs.datasets.record import CROWD, NORMAL, Record
+from yolo_rs.inference.detector import Detections
+
+
+class Boxes(NamedTuple):
+    """The targets, or the detections, of all images."""
+
+    boxes: Array
+    images: Array
+    classes: Array
+    sizes: Array  # Indices into SIZE_NAMES.
+
+
+class Matches(NamedTuple):
+    targets: Boxes
+    counted: Array  # For each target: it is neither difficult nor a crowd.
+    found: Boxes  # Best first, as are the arrays below.
+    scores: Array
+    nearest: Array  # The target of its class that a detection overlaps most.
+    overlap: Array  # Their IoU.
+    in_crowd: Array  # The largest share of a detection that lies in a crowd of its class.
+    num_classes: int
+
+
+def _gather(items: list[Record] | list[Detections], records: list[Record]) -> Boxes:
+    counts = [len(item.boxes) for item in items]
+    sizes = [size_class(item.boxes, r.size) for item, r in zip(items, records, strict=True)]
+    return Boxes(
+        np.concatenate([item.boxes for item in items]),
+        np.repeat(np.arange(len(items)), counts),
+        np.concatenate([item.classes for item in items]),
+        np.concatenate(sizes),
+    )
+
+
+def match(records: list[Record], detections: list[Detections], num_classes: int) -> Matches:
+    """Both must number their classes alike."""
+    targets, found = _gather(records, records), _gather(detections, records)
+    scores = np.concatenate([d.scores for d in detections])
+    nearest, overlap, in_crowd = np.zeros(len(scores), int), *np.zeros((2, len(scores)))
+    first_target = start = 0
+    for record, image in zip(records, detections, strict=True):
+        rows = slice(start, start + len(image))
+        if len(image) and len(record.boxes):
+            same, crowd = image.classes[:, None] == record.classes, record.kinds == CROWD
+            overlaps = iou(image.boxes, record.boxes) * (same & ~crowd)
+            nearest[rows] = first_target + overlaps.argmax(axis=1)
+            overlap[rows] = overlaps.max(axis=1)
+            if crowd.any():
+                covered = intersection(image.boxes, record.boxes[crowd]) * same[:, crowd]
+                in_crowd[rows] = covered.max(axis=1) / np.maximum(area(image.boxes), 1e-9)
+        first_target, start = first_target + len(record.boxes), rows.stop
+    order = np.argsort(-scores, kind="stable")
+    counted = np.concatenate([record.kinds for record in records]) == NORMAL
+    ranked = (values[order] for values in (scores, nearest, overlap, in_crowd))
+    return Matches(targets, counted, Boxes(*(v[order] for v in found)), *ranked, num_classes)
+
+
+def outcomes(matches: Matches, threshold: float = 0.5) -> tuple[Array, Array]:
+    """Which detections are hits, and which false alarms. The rest are ignored."""
+    near = np.flatnonzero(matches.overlap >= threshold)
+    counted = matches.counted[matches.nearest[near]]
+    # Of several detections on one target, the first is the best.
+    _, first = np.unique(matches.nearest[near[counted]], return_index=True)
+    hits = np.zeros(len(matches.scores), bool)
+    hits[near[counted][first]] = True
+    false = ~hits & (matches.in_crowd < threshold)
+    false[near[~counted]] = False
+    return hits, false
+
+
+def curves(
+    matches: Matches, threshold: float = 0.5, size: int | None = None
+) -> list[tuple[Array, Array] | None]:
+    """Each class's recall and precision after each detection; nothing for one without targets.
+
+    With `size`, targets and unmatched detections of other sizes are ignored.
+    """
+    (hits, false), counted = outcomes(matches, threshold), matches.counted
+    if size is not None:
+        counted = counted & (matches.targets.sizes == size)
+        hits[hits] = counted[matches.nearest[hits]]
+        false &= matches.found.sizes == size
+    totals = np.bincount(matches.targets.classes[counted], minlength=matches.num_classes)
+    result: list[tuple[Array, Array] | None] = []
+    for index, total in enumerate(totals):
+        right = np.cumsum(hits[(hits | false) & (matches.found.classes == index)])
+        result.append((right / total, right / np.arange(1, len(right) + 1)) if total else None)
+    return result
+
+
+def average_precisions(
+    matches: Matches, threshold: float = 0.5, size: int | None = None
+) -> list[float | None]:
+    """Each class's all-point AP: the area under the envelope of its curve."""
+
+    def under(recall: Array, precision: Array) -> float:
+        envelope = np.maximum.accumulate(precision[::-1])[::-1]
+        return min(1.0, float(np.diff(recall, prepend=0) @ envelope))
+
+    return [under(*curve) if curve else None for curve in curves(matches, threshold, size)]
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def at_score(matches: Matches, score: float) -> dict[str, Any]:
+    """The measures of the detections above `score`, pooled over classes, at IoU 0.5."""
+    hits, false = (outcome & (matches.scores > score) for outcome in outcomes(matches))
+    right, wrong, total = int(hits.sum()), int(false.sum()), int(matches.counted.sum())
+    return {
+        "score": score,
+        "hits": right,
+        "false_alarms": wrong,
+        "misses": total - right,
+        "precision": right / max(right + wrong, 1),
+        "recall": right / max(total, 1),
+        "f1": 2 * right / max(right + wrong + total, 1),
+        "average_iou": float(matches.overlap[hits].sum()) / max(right + wrong, 1),
+        "leak_rate": (total - right) / max(total, 1),
+    }
+
+
+def f1_curve(matches: Matches) -> tuple[Array, Array]:
+    """Each distinct score, and the F1 of the detections down to and including it."""
+    hits, false = outcomes(matches)
+    right, kept = np.cumsum(hits), np.cumsum(hits | false)
+    last = np.diff(matches.scores, append=-np.inf) != 0
+    return matches.scores[last], (2 * right / np.maximum(kept + matches.counted.sum(), 1))[last]
+
+
+def best_f1(matches: Matches) -> dict[str, float] | None:
+    """The highest F1, and a score that gives it when used as --score."""
+    scores, f1 = f1_curve(matches)
+    if not len(scores):
+        return None
+    best = int(f1.argmax())
+    below = scores[best + 1] if best + 1 < len(scores) else 0.99 * scores[best]
+    return {"score": float(scores[best] + below) / 2, "f1": float(f1[best])}
+
+
+def confusion(
+    records: list[Record], detections: list[Detections], num_classes: int, score: float
+) -> Array:
+    """Counts by true class (row) and detected class (column). The last of each is background."""
+    counts = np.zeros((num_classes + 1, num_classes + 1), int)
+    for record, found in zip(records, detections, strict=True):
+        found = found.where(found.scores > score)
+        overlaps = iou(found.boxes, record.boxes)
+        crowd = record.kinds == CROWD
+        shares = intersection(found.boxes, record.boxes[crowd]) / (
+            area(found.boxes)[:, None] + 1e-9
+        )
+        overlaps[:, crowd] = shares
+        free = record.kinds == NORMAL
+        excused = (overlaps[:, ~free] >= 0.5).any(axis=1)
+        for i in np.argsort(-found.scores, kind="stable"):
+            near = np.flatnonzero(free & (overlaps[i] >= 0.5))
+            if len(near):
+                target = near[overlaps[i, near].argmax()]
+                free[target] = False
+                counts[record.classes[target], found.classes[i]] += 1
+            elif not excused[i]:
+                counts[-1, found.classes[i]] += 1
+        np.add.at(counts[:, -1], record.classes[free], 1)
+    return counts

@@ -1,0 +1,74 @@
+"""A report: one HTML page with its pictures beside it. Users' text stays text."""
+
+import html
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yolo_rs import files
+from yolo_rs.boxes import Array
+from yolo_rs.console import Table
+from yolo_rs.imagery import drawing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
+.text { text-align: left } img { max-width: 100% } h2 { font-size: 1.15rem; margin-top: 2rem }
+"""
+
+
+class Page:
+    def __init__(self, folder: Path, title: str) -> None:
+        self._folder = folder
+        title = html.escape(title)
+        self._parts = [
+            f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
+            f"<style>{_STYLE}</style><h1>{title}</h1>",
+        ]
+
+    def heading(self, text: str) -> None:
+        self._parts.append(f"<h2>{html.escape(text)}</h2>")
+
+    def text(self, text: str) -> None:
+        self._parts.append(f"<p>{html.escape(text)}</p>")
+
+    def details(self, summary: str, items: Iterable[str]) -> None:
+        listed = "".join(f"<li>{html.escape(item)}</li>" for item in items)
+        self._parts.append(
+            f"<details><summary>{html.escape(summary)}</summary><ul>{listed}</ul></details>"
+        )
+
+    def table(self, table: Table) -> None:
+        def row(cells: Iterable[str], tag: str) -> str:
+            starts = (f"<{tag} class=text>" if i < table.left else f"<{tag}>" for i in range(99))
+            parts = (f"{s}{html.escape(c)}</{tag}>" for s, c in zip(starts, cells, strict=False))
+            return f"<tr>{''.join(parts)}</tr>"
+
+        self.heading(table.title)
+        body = "\n".join(row(cells, "td") for cells in table.rows)
+        self._parts.append(f"<table>{row(table.header, 'th')}\n{body}</table>")
+
+    def _image(self, title: str, name: str) -> None:
+        self.heading(title)
+        self._parts.append(f'<img src="{name}" alt="{html.escape(title)}">')
+
+    def picture(self, title: str, name: str, picture: Array | None) -> None:
+        if picture is None:
+            (self._folder / name).unlink(missing_ok=True)  # It would be an earlier report's.
+        else:
+            drawing.save(self._folder / name, picture)
+            self._image(title, name)
+
+    def plot(self, title: str, name: str, figure: "Figure") -> None:
+        with files.atomically(self._folder / name) as partial, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure.savefig(partial, dpi=100)
+        self._image(title, name)
+
+    def write(self) -> None:
+        files.write_text(self._folder / "report.html", "\n".join(self._parts) + "\n</html>\n")

@@ -1,0 +1,82 @@
+"""Pictures of samples and of mistakes."""
+
+import numpy as np
+
+from yolo_rs.boxes import Array
+from yolo_rs.datasets.record import Record
+from yolo_rs.evaluation import metrics
+from yolo_rs.imagery import drawing, photos
+from yolo_rs.inference.detector import DEFAULT_SCORE, Detections
+
+MISTAKES = 12
+
+
+def varied(records: list[Record], count: int) -> list[int]:
+    """The indices of up to `count` records, taken from each class in turn."""
+    by_class: dict[int, list[int]] = {}
+    for i in np.random.default_rng(0).permutation(len(records)).tolist():
+        by_class.setdefault(int(records[i].classes.max(initial=-1)), []).append(i)
+    turns = [(turn, -c, i) for c, group in by_class.items() for turn, i in enumerate(group[:count])]
+    return [i for *_, i in sorted(turns)[:count]]
+
+
+def labelled(records: list[Record], names: tuple[str, ...], count: int = 16) -> Array:
+    """A contact sheet."""
+    pictures = [
+        drawing.draw(photos.read(r.image), r.boxes, r.classes, names, title=r.name, size=400)
+        for r in (records[i] for i in varied(records, count))
+    ]
+    return drawing.sheet(pictures, 4)
+
+
+def beside_truth(
+    records: list[Record],
+    detections: list[Detections],
+    names: tuple[str, ...],
+    count: int,
+    size: int,
+    score: float = DEFAULT_SCORE,
+) -> Array:
+    """Pairs of pictures: the labels, then the detections."""
+    pictures = []
+    for i in varied(records, count):
+        record, found = records[i], detections[i].where(detections[i].scores > score)
+        image = photos.read(record.image)
+        pictures += [
+            drawing.draw(image, record.boxes, record.classes, names, None, "truth", size),
+            drawing.draw(image, found.boxes, found.classes, names, found.scores, "found", size),
+        ]
+    return drawing.sheet(pictures, 4)
+
+
+def _close_ups(
+    records: list[Record], items: metrics.Boxes, rows: Array, names: tuple[str, ...], scores: Array
+) -> Array | None:
+    pictures = []
+    for row in rows[:MISTAKES]:
+        record, box = records[items.images[row]], items.boxes[row]
+        centre, half = (box[:2] + box[2:]) / 2, max(32, *(box[2:] - box[:2]))
+        left, top = np.clip(centre - half, 0, np.subtract(record.size, 1)).astype(int)
+        right, bottom = np.maximum(centre + half, (left + 1, top + 1)).astype(int)
+        crop = photos.read(record.image)[top:bottom, left:right]
+        inside, classes = (box - [left, top, left, top])[None], items.classes[[row]]
+        title = record.name.rpartition("/")[2]
+        pictures.append(drawing.draw(crop, inside, classes, names, scores[[row]], title, 264))
+    return drawing.sheet(pictures, 6) if pictures else None
+
+
+def mistakes(
+    records: list[Record], matches: metrics.Matches, names: tuple[str, ...], score: float
+) -> tuple[Array | None, Array | None]:
+    """Sheets of the misses that scored lowest, and of the false alarms that scored highest."""
+    hits, false = metrics.outcomes(matches)
+    reached = np.zeros(len(matches.counted))
+    reached[matches.nearest[hits]] = matches.scores[hits]
+    missed = np.flatnonzero(matches.counted & (reached <= score))
+    # Among equals, a large object is the worse miss.
+    missed = missed[np.lexsort((-matches.targets.sizes[missed], reached[missed]))]
+    alarms = np.flatnonzero(false & (matches.scores > score))
+    return (
+        _close_ups(records, matches.targets, missed, names, reached),
+        _close_ups(records, matches.found, alarms, names, matches.scores),
+    )

@@ -1,0 +1,118 @@
+"""The plots of reports."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from yolo_rs.boxes import SIZE_NAMES, Array
+from yolo_rs.evaluation import metrics
+
+_PALETTE = matplotlib.color_sequences["tab10"]
+
+
+def _axes(x: str, y: str, size: tuple[float, float] = (7, 4.2), **more: Any) -> tuple[Figure, Axes]:
+    figure = Figure(size, layout="constrained")
+    axes = figure.add_subplot(xlabel=x, ylabel=y, **more)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def _literal(names: Sequence[str]) -> list[str]:
+    """Matplotlib would read $...$ as mathematics, and hide a label that starts with _."""
+    return [" " + name[:40].replace("$", r"\$") for name in names]
+
+
+def precision_recall(matches: metrics.Matches, names: Sequence[str]) -> Figure:
+    figure, axes = _axes("Recall", "Precision", (8.5, 4.8), xlim=(0, 1.01), ylim=(0, 1.02))
+    rows = zip(
+        _literal(names), metrics.curves(matches), metrics.average_precisions(matches), strict=True
+    )
+    for i, (name, curve, ap) in enumerate(rows):
+        if curve and ap is not None:
+            style = {"color": _PALETTE[i % 10], "linestyle": ("-", "--", ":")[i // 10 % 3]}
+            axes.plot(*curve, label=f"{name}  {100 * ap:.1f}", **style)
+    if 0 < len(axes.lines) <= 40:
+        figure.legend(loc="outside right upper", title="AP50", ncols=1 + len(axes.lines) // 21)
+    return figure
+
+
+def f1_by_score(matches: metrics.Matches) -> Figure:
+    figure, axes = _axes("Score", "F1", xlim=(0, 1), ylim=(0, 1.02))
+    axes.plot(*metrics.f1_curve(matches))
+    if best := metrics.best_f1(matches):
+        axes.plot(best["score"], best["f1"], "o", label=f"{best['f1']:.3f} at {best['score']:.3f}")
+        axes.legend(loc="lower center")
+    return figure
+
+
+def confusion(counts: Array, names: Sequence[str]) -> Figure:
+    side = min(14, 4 + 0.3 * len(names))
+    figure, axes = _axes("Detected as", "Truth", (side + 0.5, side))
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.grid(False)
+    axes.set_xticks(range(len(counts)), _literal([*names, "(missed)"]), rotation=45, ha="right")
+    axes.set_yticks(range(len(counts)), _literal([*names, "(background)"]))
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=9)
+    return figure
+
+
+def training(history: list[dict[str, float]]) -> Figure:
+    figure, axes = _axes("Step", "Loss (grey)", yscale="log")
+    axes.plot(
+        *zip(*((h["step"], h["loss"]) for h in history if "loss" in h), strict=True), c="grey"
+    )
+    right = axes.twinx()
+    right.set(ylabel="Validation mAP", ylim=(0, 1.02))
+    scored = [h for h in history if "map50" in h]
+    for key, label in (("map50", "mAP50"), ("map75", "mAP75")):
+        right.plot([h["step"] for h in scored], [h[key] for h in scored], "o-", label=label)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def boxes_by_class(summary: dict[str, Any]) -> Figure:
+    names = list(summary["classes"])
+    figure, axes = _axes("Boxes", "", (7, min(30, 1.6 + 0.28 * len(names))))
+    left = np.zeros(len(names))
+    for size in SIZE_NAMES:
+        counts = [sum(p["classes"][n][size] for p in summary["splits"].values()) for n in names]
+        axes.barh(range(len(names)), counts, left=left, label=size)
+        left += counts
+    axes.set_yticks(range(len(names)), _literal(names))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def box_sizes(sizes: Array, too_small: float, anchors: Array | None = None) -> Figure:
+    """Sizes at the network's input."""
+    figure, axes = _axes("Width (px)", "Height (px)", (6, 5.6), xscale="log", yscale="log")
+    sample = sizes[:: len(sizes) // 10_000 + 1]
+    axes.plot(sample[:, 0], sample[:, 1], ".", markersize=3, alpha=0.35, label="boxes")
+    axes.axvline(too_small, color="grey", linestyle="--", label=f"{too_small} px")
+    axes.axhline(too_small, color="grey", linestyle="--")
+    if anchors is not None:
+        axes.plot(anchors[:, 0], anchors[:, 1], "X", color="tab:red", label="anchors")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    axes.legend(loc="upper left")
+    return figure
+
+
+def iou_by_k(averages: dict[int, float], chosen: int) -> Figure:
+    """The first paper's Figure 5."""
+    figure, axes = _axes("Anchors (k)", "Average IoU")
+    axes.plot(list(averages), list(averages.values()), "o-")
+    axes.plot(chosen, averages[chosen], "X", color="tab:red", markersize=11)
+    axes.locator_params(axis="x", integer=True)
+    return figure

@@ -1,0 +1,133 @@
+"""Scores a model, or another tool's detections, on a data set."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_rs import console, runs
+from yolo_rs.boxes import SIZE_NAMES
+from yolo_rs.config import DataConfig, Format, Precision
+from yolo_rs.datasets import Dataset, Record, load_dataset, splits
+from yolo_rs.datasets.record import NOTE_TEXTS, class_indices
+from yolo_rs.errors import UserError
+from yolo_rs.evaluation import coco, foreign, metrics, report
+from yolo_rs.files import PathLike
+from yolo_rs.imagery.photos import UnreadableImage
+from yolo_rs.inference.detector import DEFAULT_SCORE, SCORE_FLOOR, Detections, Detector
+from yolo_rs.inference.loading import find_model, load
+
+
+def score_detections(
+    records: list[Record],
+    detections: list[Detections],
+    title: str = "",
+    output: Path | None = None,
+    score: float = DEFAULT_SCORE,
+    speed: float | None = None,
+    history: list[dict[str, float]] | None = None,
+) -> dict[str, Any]:
+    """The contents of metrics.json. Records and detections must number their classes alike."""
+    names = detections[0].names
+    matches = metrics.match(records, detections, len(names))
+    ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
+    coco_summary, ap50_95 = coco.coco_figures(records, matches)
+    targets = np.bincount(matches.targets.classes[matches.counted], minlength=len(names))
+    scores = {
+        "title": title,
+        "images": len(records),
+        "map50": metrics.mean(ap50) or 0.0,
+        "map75": metrics.mean(ap75) or 0.0,
+        "map50_95": coco_summary["ap"] or 0.0,
+        "classes": {
+            name: {
+                "targets": int(targets[i]),
+                "ap50": ap50[i],
+                "ap75": ap75[i],
+                "ap50_95": ap50_95[i],
+            }
+            for i, name in enumerate(names)
+        },
+        "map50_by_size": {
+            name: metrics.mean(metrics.average_precisions(matches, size=size))
+            for size, name in enumerate(SIZE_NAMES)
+        },
+        "at_score": metrics.at_score(matches, score),
+        "best_f1": metrics.best_f1(matches),
+        "confusion": metrics.confusion(records, detections, len(names), score).tolist(),
+        "coco": coco_summary,
+        "frames_per_second": speed,
+    }
+    if output:
+        report.write(output, scores, records, detections, matches, history)
+    return scores
+
+
+def score_model(
+    detector: Detector,
+    records: list[Record],
+    title: str,
+    output: Path | None = None,
+    score: float = DEFAULT_SCORE,
+    history: list[dict[str, float]] | None = None,
+) -> dict[str, Any]:
+    """The records must number their classes as the detector does."""
+    detector(np.zeros((32, 32, 3), np.uint8))  # Compiles it outside the timing.
+    began, detections = time.perf_counter(), []
+    stream = detector.stream((record.image for record in records), min(score, SCORE_FLOOR))
+    for found in console.track(stream, len(records), "Detecting"):
+        if isinstance(found, UnreadableImage):
+            raise found
+        detections.append(found)
+    speed = len(records) / (time.perf_counter() - began)
+    return score_detections(records, detections, title, output, score, speed, history)
+
+
+def _by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
+    """The records with a model's class numbers, less the boxes of classes that it lacks."""
+    mapping = np.array(class_indices(dataset.classes, classes))
+    lacking = [name for name, place in zip(dataset.classes, mapping, strict=True) if place < 0]
+    if len(lacking) == len(mapping):
+        raise UserError(
+            f"The model's classes ({', '.join(classes)}) share no name with the data's "
+            f"({', '.join(lacking)}): rename the data's, or choose another model."
+        )
+    if lacking:
+        console.say(f"Not scored, as the model lacks them: {', '.join(lacking)}.")
+    return [record.with_classes(mapping) for record in records]
+
+
+def evaluate(
+    model: PathLike | None = None,
+    data: PathLike = "",
+    split: str = "val",
+    output: PathLike | None = None,
+    *,
+    detections: PathLike | None = None,
+    score: float = DEFAULT_SCORE,
+    classes: tuple[str, ...] = (),
+    format: Format = "auto",
+    precision: Precision = "auto",
+) -> dict[str, Any]:
+    """Scores a run, an export or a file of detections. The arguments are `evaluate`'s flags.
+
+    With both `model` and `detections`, the run only says which images are its split.
+    """
+    folder, info = (None, None) if detections and not model else find_model(model)
+    if detections and not Path(detections).is_file():
+        raise UserError(f"--detections={detections} is not a file: name a CSV or COCO JSON file.")
+    dataset = load_dataset(DataConfig(data=str(data), format=format, classes=tuple(classes)))
+    for kind in ("unreadable", "missing_image"):
+        for name in dataset.notes.get(kind, ()):
+            console.say(f"Among the {NOTE_TEXTS[kind]}: {name}")
+    stored = folder and runs.Run(folder).split_file
+    records, words = splits.for_scoring(dataset, split, stored)
+    report_folder = Path(output).expanduser() if output else None
+    if detections or not info:
+        found = foreign.read(Path(detections or ""), dataset, records, split)
+        return score_detections(records, found, f"{detections} on {words}", report_folder, score)
+    if "labels_only" in dataset.notes:
+        raise UserError(f"{dataset.root} holds labels but none of their images: add the images.")
+    records = _by_name(dataset, records, info.classes)
+    return score_model(load(model, precision), records, f"{model} on {words}", report_folder, score)

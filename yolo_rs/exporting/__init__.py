@@ -1,0 +1,3 @@
+"""Exports for serving."""
+
+from yolo_rs import backend  # noqa: F401  (before TensorFlow, to import it quietly)

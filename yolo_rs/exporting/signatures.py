@@ -1,0 +1,75 @@
+"""The two serving signatures: images in, final detections out."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from yolo_rs.exporting import images
+from yolo_rs.inference.runners.network import candidates_function
+from yolo_rs.runs import ModelInfo
+
+Outputs = dict[str, tf.Tensor]
+
+
+def suppress(boxes: tf.Tensor, scores: tf.Tensor, floor: float, iou: float, limit: int) -> Outputs:
+    """The twin of `inference.nms.select`, with at most `limit` boxes of each class."""
+    likely = tf.where(tf.reduce_max(scores, axis=1) > floor)[:, 0]
+    boxes, scores = tf.gather(boxes, likely), tf.gather(scores, likely)
+    kept = []
+    for index, column in enumerate(tf.unstack(scores, axis=1)):
+        rows = tf.image.non_max_suppression(boxes, column, limit, iou, floor)
+        kept.append(tf.stack([rows, tf.fill(tf.shape(rows), index)], axis=1))
+    pairs = tf.concat(kept, axis=0)
+    pairs = tf.gather(pairs, tf.argsort(tf.gather_nd(scores, pairs), direction="DESCENDING"))
+    return {
+        "boxes": tf.gather(boxes, pairs[:, 0]),
+        "scores": tf.gather_nd(scores, pairs),
+        "classes": pairs[:, 1],
+    }
+
+
+def signatures(
+    folded: keras.Model, info: ModelInfo, floor: float, limit: int
+) -> dict[str, tf.types.experimental.PolymorphicFunction]:
+    config, size = info.config, info.config.image_size
+    candidates = candidates_function(folded, config, jit_compile=False)
+
+    def prepare(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        square, place = images.letterbox(image, size)
+        parts = (place.offset, place.gain, place.limit)
+        return square, tf.stack([tf.cast(tf.stack(part), tf.float32) for part in parts])
+
+    def finish(item: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Outputs:
+        boxes, scores, (offset, gain, bounds) = item[0], item[1], tf.unstack(item[2])
+        # One more than the limit shows whether any was cut off.
+        found = suppress(boxes, scores, floor, config.nms_iou, limit + 1)
+        cut_early = tf.reduce_any(tf.math.bincount(found["classes"]) > limit)
+        found["boxes"] = tf.clip_by_value((found["boxes"] - offset) / gain, 0.0, bounds)
+        found["labels"] = tf.gather(tf.constant(info.classes), found["classes"])
+        rows = tf.where(tf.reduce_all(found["boxes"][:, 2:] > found["boxes"][:, :2], axis=1))[:, 0]
+        count = tf.minimum(tf.size(rows), limit)
+        padded = {}
+        for name, values in found.items():
+            padding = tf.zeros([limit - count, *values.shape[1:]], values.dtype)
+            values = tf.concat([tf.gather(values, rows[:limit]), padding], axis=0)
+            padded[name] = tf.ensure_shape(values, [limit, *values.shape[1:]])
+        return padded | {"num_detections": count, "truncated": cut_early | (tf.size(rows) > limit)}
+
+    def detect(batch: tf.Tensor, to_image: Callable[[tf.Tensor], tf.Tensor]) -> Outputs:
+        squares, places = tf.map_fn(
+            lambda item: prepare(to_image(item)), batch, fn_output_signature=(tf.uint8, tf.float32)
+        )
+        types = {"boxes": tf.float32, "scores": tf.float32, "classes": tf.int32}
+        types |= {"labels": tf.string, "num_detections": tf.int32, "truncated": tf.bool}
+        return tf.map_fn(finish, (*candidates(squares), places), fn_output_signature=types)
+
+    def signature(spec: tf.TensorSpec, to_image: Callable[[tf.Tensor], tf.Tensor]) -> tf.function:
+        return tf.function(lambda x: detect(x, to_image), input_signature=[spec], autograph=False)
+
+    encoded = tf.TensorSpec([None], tf.string, "image_bytes")
+    pixels = tf.TensorSpec([None, None, None, 3], tf.uint8, "images")
+    return {
+        "serving_default": signature(encoded, images.decode),
+        "serving_pixels": signature(pixels, tf.identity),
+    }

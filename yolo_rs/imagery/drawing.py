@@ -1,0 +1,81 @@
+"""Draws boxes on images, and lays pictures out on a sheet."""
+
+import functools
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from yolo_rs import files
+from yolo_rs.boxes import Array
+from yolo_rs.imagery import photos
+
+COLOURS = (
+    "#ffd400", "#00e5ff", "#ff4fa3", "#7dff4f", "#ff8c1a",
+    "#b48cff", "#ffffff", "#ff5c5c", "#4fa3ff", "#2ee6a8",
+)  # fmt: skip
+# Past this many boxes, captions would hide what they name.
+MAX_CAPTIONS = 40
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's DejaVu Sans, found without the cost of importing Matplotlib."""
+    spec = importlib.util.find_spec("matplotlib")
+    assert spec and spec.origin
+    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+
+
+def _caption(
+    pen: ImageDraw.ImageDraw, x: float, y: float, text: str, colour: str, size: int
+) -> None:
+    text = " ".join(text.split())
+    pen.rectangle((x, y, x + pen.textlength(text, _font(size)) + 3, y + size + 2), fill=colour)
+    pen.text((x + 2, y), text, fill="black", font=_font(size))
+
+
+def draw(
+    image: Array,
+    boxes: Array,
+    classes: Array,
+    names: Sequence[str],
+    scores: Array | None = None,
+    title: str = "",
+    size: int | None = None,
+) -> Array:
+    """A copy of `image` with its boxes. With `size`, it is first letterboxed to that square."""
+    if size:
+        image, place = photos.letterbox(image, size)
+        boxes = place.to_input(boxes)
+    picture = Image.fromarray(image)
+    pen = ImageDraw.Draw(picture)
+    line, letters = max(1, round(max(picture.size) / 500)), max(10, max(picture.size) // 80)
+    for i in reversed(range(len(boxes))):
+        x, y = boxes[i, :2]
+        colour = COLOURS[classes[i] % len(COLOURS)]
+        pen.rectangle(boxes[i].tolist(), outline=colour, width=line)
+        if len(boxes) <= MAX_CAPTIONS * min(1, max(picture.size) / 1000) ** 2:
+            text = names[classes[i]] + ("" if scores is None else f" {scores[i]:.2f}")
+            _caption(pen, x, max(0, y - letters - 3), text, colour, letters)
+    y = picture.height
+    for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
+        y -= letters + 3
+        _caption(pen, 0, y, f"{count} {names[index]}", COLOURS[index % len(COLOURS)], letters)
+    if title:
+        _caption(pen, 0, 0, title, "white", letters + 1)
+    return np.asarray(picture)
+
+
+def sheet(pictures: Sequence[Array], columns: int) -> Array:
+    """Pictures of one size in rows, with white between them."""
+    tiles = [np.pad(picture, ((2, 2), (2, 2), (0, 0)), constant_values=255) for picture in pictures]
+    columns = min(columns, len(tiles))
+    tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % columns)
+    return np.vstack([np.hstack(tiles[i : i + columns]) for i in range(0, len(tiles), columns)])
+
+
+def save(path: Path, picture: Array) -> None:
+    with files.atomically(path) as partial:
+        Image.fromarray(picture).save(partial, quality=90)

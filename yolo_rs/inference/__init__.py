@@ -1,0 +1,1 @@
+"""Inference. Only the runners, which are imported when needed, use TensorFlow."""

@@ -1,0 +1,37 @@
+"""Runs a Keras network."""
+
+import keras
+import tensorflow as tf
+
+from yolo_rs import backend
+from yolo_rs.boxes import Array
+from yolo_rs.config import Config
+from yolo_rs.inference import nms
+from yolo_rs.networks import decoding, folding
+
+
+def candidates_function(model: keras.Model, config: Config, jit_compile: bool) -> tf.function:
+    """From uint8 [batch, size, size, 3] to every decoded box and its scores."""
+    size = config.image_size
+    return tf.function(
+        lambda pixels: decoding.decode(model(decoding.to_input(pixels), training=False), config),
+        input_signature=[tf.TensorSpec((None, size, size, 3), tf.uint8)],
+        jit_compile=jit_compile,
+        autograph=False,
+    )
+
+
+class NetworkRunner:
+    """Runs `model` as it is, so it follows the weights of one that is being trained."""
+
+    def __init__(self, model: keras.Model, config: Config) -> None:
+        self._candidates = candidates_function(model, config, jit_compile=bool(backend.GPUS))
+        self._iou = config.nms_iou
+
+    @classmethod
+    def folded(cls, model: keras.Model, config: Config, precision: str) -> "NetworkRunner":
+        return cls(folding.fold(model, backend.choose_precision(precision)), config)
+
+    def __call__(self, images: Array, score: float) -> list[tuple[Array, Array, Array]]:
+        boxes, scores = (part.numpy() for part in self._candidates(images))
+        return [nms.select(*image, score, self._iou) for image in zip(boxes, scores, strict=True)]

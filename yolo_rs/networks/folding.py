@@ -1,0 +1,51 @@
+"""Turns a trained network into a faster one for inference."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from yolo_rs import backend
+from yolo_rs.networks.layers import Tensor
+
+
+class FoldedConv(layers.Layer):
+    """A convolution and the batch norm after it, as one convolution with a bias.
+
+    The weights are constants of the graph, which lets oneDNN lay them out once, not at every call.
+    """
+
+    def __init__(self, conv: layers.Conv2D, norm: layers.BatchNormalization | None) -> None:
+        super().__init__(name=conv.name, dtype=None if norm else "float32")
+        self.strides, self.padding = conv.strides, conv.padding
+        self.output_size = conv.output.shape[1:]
+        self.kernel = ops.convert_to_numpy(conv.kernel)
+        if norm is None:
+            self.bias = ops.convert_to_numpy(conv.bias)
+        else:
+            gamma, beta, mean, variance = norm.get_weights()
+            gain = gamma / np.sqrt(variance + norm.epsilon)
+            self.kernel, self.bias = self.kernel * gain, beta - mean * gain
+
+    def call(self, x: Tensor) -> Tensor:
+        kernel, bias = (w.astype(self.compute_dtype) for w in (self.kernel, self.bias))
+        return ops.conv(x, kernel, self.strides, self.padding) + bias
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0], *self.output_size)
+
+
+def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
+    """A copy of `model` without batch norm that computes in `precision`, its outputs in float32."""
+    norms = {n.name: n for n in model.layers if isinstance(n, layers.BatchNormalization)}
+
+    def call(layer: layers.Layer, x: Tensor, **_: Any) -> Tensor:
+        if layer.name in norms:
+            return x
+        if isinstance(layer, layers.Conv2D):
+            return FoldedConv(layer, norms.get(f"{layer.name}_bn"))(x)
+        return type(layer).from_config(layer.get_config() | {"dtype": None})(x)
+
+    with backend.precision_scope(precision):
+        return keras.models.clone_model(model, clone_function=lambda same: same, call_function=call)

@@ -1,0 +1,101 @@
+"""The few layers that Keras lacks, or has only in a form that is slow on a CPU."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+from keras import ops
+
+from yolo_rs import backend
+
+if backend.ON_TENSORFLOW:
+    import tensorflow as tf
+
+Tensor: TypeAlias = Any
+
+
+@keras.saving.register_keras_serializable("yolo_rs")
+class BatchNorm(keras.layers.BatchNormalization):
+    """Keras's batch norm with the same weights, as one fused op on TensorFlow."""
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        if not backend.ON_TENSORFLOW:
+            return super().call(inputs, training=training)
+        learning = bool(training and self.trainable)
+        # oneDNN's bfloat16 kernel needs blocks of 16 channels. Its fallback is 30 times slower.
+        dtype = "float32" if inputs.shape[-1] % 16 else self.compute_dtype
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            ops.cast(inputs, dtype),
+            self.gamma,
+            self.beta,
+            mean=None if learning else self.moving_mean,
+            variance=None if learning else self.moving_variance,
+            epsilon=self.epsilon,
+            is_training=learning,
+        )
+        if learning:
+            # The fused op reports the unbiased variance. Keras averages the biased one.
+            count = tf.cast(tf.size(inputs) // inputs.shape[-1], tf.float32)
+            variance *= tf.maximum(count - 1, 1) / count
+            self.moving_mean.assign_add((mean - self.moving_mean) * (1 - self.momentum))
+            self.moving_variance.assign_add((variance - self.moving_variance) * (1 - self.momentum))
+        return ops.cast(outputs, self.compute_dtype)
+
+
+def _tanh_softplus(x: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh(softplus(x)) and its derivative, from one exponential."""
+    e = ops.exp(ops.minimum(x, 20.0))
+    n = e * (e + 2)
+    r = 1 / (n + 2)
+    return n * r, 4 * (e * r) * ((e + 1) * r)
+
+
+def _mish(x: Tensor) -> Tensor:
+    wide = ops.cast(x, "float32")
+    return ops.cast(wide * _tanh_softplus(wide)[0], x.dtype)
+
+
+def _mish_gradient(x: Tensor, upstream: Tensor) -> Tensor:
+    wide = ops.cast(x, "float32")
+    value, slope = _tanh_softplus(wide)
+    return ops.cast(ops.cast(upstream, "float32") * (value + wide * slope), x.dtype)
+
+
+@functools.cache
+def _compiled_mish() -> Callable[[Tensor], Tensor]:
+    flat = {"jit_compile": True, "autograph": False, "reduce_retracing": True}
+    forward, backward = tf.function(_mish, **flat), tf.function(_mish_gradient, **flat)
+
+    @tf.custom_gradient
+    def mish(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        y = tf.ensure_shape(forward(tf.stop_gradient(x)), x.shape)
+        return y, lambda upstream: tf.ensure_shape(backward(x, upstream), x.shape)
+
+    return mish
+
+
+@keras.saving.register_keras_serializable("yolo_rs")
+class Mish(keras.layers.Layer):
+    """x tanh(softplus(x)). In training, XLA makes each direction one pass over memory."""
+
+    def call(self, x: Tensor, training: bool | None = None) -> Tensor:
+        if training and backend.ON_TENSORFLOW:
+            return _compiled_mish()(x)
+        # oneDNN recognises this form and fuses it. Exports must hold no XLA.
+        return x * ops.tanh(ops.softplus(x))
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape
+
+
+@keras.saving.register_keras_serializable("yolo_rs")
+class Reorg(keras.layers.Layer):
+    """Darknet's `reorg`: the shape of space-to-depth, but another order of values."""
+
+    def call(self, x: Tensor) -> Tensor:
+        """[batch, h, w, c] to [batch, h / 2, w / 2, 4 c]."""
+        _, h, w, c = ops.shape(x)
+        x = ops.reshape(ops.transpose(x, (0, 3, 1, 2)), (-1, c // 4, h, 2, w, 2))
+        x = ops.reshape(ops.transpose(x, (0, 3, 5, 1, 2, 4)), (-1, 4 * c, h // 2, w // 2))
+        return ops.transpose(x, (0, 2, 3, 1))

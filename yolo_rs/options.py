@@ -1,0 +1,98 @@
+"""Turns a dataclass into absl flags, and arguments back into that dataclass."""
+
+import dataclasses
+import math
+import textwrap
+import typing
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from absl import flags
+
+from yolo_rs.errors import UserError, suggest
+
+
+def option(default: Any, text: str, low: float | None = None, high: float | None = None) -> Any:
+    """A dataclass field with its help text and its inclusive bounds."""
+    return dataclasses.field(default=default, metadata={"help": text, "low": low, "high": high})
+
+
+def _kind(field: dataclasses.Field[Any]) -> Any:
+    """The field's type, less any `| None`."""
+    parts = typing.get_args(field.type)
+    return parts[0] if type(None) in parts else field.type
+
+
+def _choices(field: dataclasses.Field[Any]) -> tuple[str, ...]:
+    return typing.get_args(field.type) if typing.get_origin(field.type) is Literal else ()
+
+
+def _define(cls: Any) -> flags.FlagValues:
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    definers: dict[Any, Any] = {
+        bool: flags.DEFINE_bool,
+        int: flags.DEFINE_integer,
+        float: flags.DEFINE_float,
+        tuple[str, ...]: flags.DEFINE_list,
+    }
+    for field in dataclasses.fields(cls):
+        define = definers.get(_kind(field), flags.DEFINE_string)
+        define(field.name, None, field.metadata["help"], flag_values=values, module_name=__name__)
+    return values
+
+
+def parse(cls: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The fields of `cls` that `arguments` set, and the positional arguments."""
+    values = _define(cls)
+    try:
+        positional = values(["yolo_rs", *arguments])[1:]
+    except flags.UnrecognizedFlagError as error:
+        hint = suggest(error.flagname, values, "--")
+        raise UserError(f"Unknown flag --{error.flagname}.{hint} --help lists the flags.") from None
+    except flags.Error as error:
+        raise UserError(f"Bad {error}. --help says what each flag takes.") from None
+    given = {name: values[name].value for name in values if values[name].present}
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}, positional
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """A dataclass that holds each field to its type, choices and bounds."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, kind = getattr(self, field.name), _kind(field)
+            low, high = field.metadata["low"], field.metadata["high"]
+            if value is None and field.default is None:
+                continue
+            if _choices(field) and value not in _choices(field):
+                wanted = "one of " + ", ".join(_choices(field))
+            elif kind is int and not isinstance(value, int):
+                wanted = "a whole number"
+            elif kind is float and not (isinstance(value, int | float) and math.isfinite(value)):
+                wanted = "a finite number"
+            elif (low is not None and value < low) or (high is not None and value > high):
+                wanted = f"at least {low}" if high is None else f"from {low} to {high}"
+            else:
+                continue
+            raise UserError(f"--{field.name}={value} is not allowed: it must be {wanted}.")
+
+
+def as_flag(name: str, value: Any) -> str:
+    """The argument that sets `name` to `value`."""
+    if isinstance(value, tuple):
+        # absl reads a list as one CSV row.
+        value = ",".join(f'"{item}"' if "," in item else item for item in value)
+    return f"--{name}={str(value).lower() if isinstance(value, bool) else value}"
+
+
+def describe(cls: Any) -> str:
+    """Help text for the flags of `cls`."""
+    lines = []
+    for field in dataclasses.fields(cls):
+        shown = field.default not in (None, "", ()) or field.default == 0
+        lines.append("  " + (as_flag(field.name, field.default) if shown else f"--{field.name}"))
+        choices = f" One of: {', '.join(_choices(field))}." if _choices(field) else ""
+        lines += [" " * 6 + line for line in textwrap.wrap(field.metadata["help"] + choices, 90)]
+    return "\n".join(lines)

@@ -1,0 +1,115 @@
+"""Augmentation, as pure functions of an image, its boxes and a vector of uniform numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from yolo_rs.boxes import PAD_VALUE
+from yolo_rs.config import Config
+from yolo_rs.networks.layers import Tensor
+
+VIEW_DRAWS, COLOUR_DRAWS, MOSAIC_DRAWS = 10, 3, 2
+# With less of it in view, an object is taught neither as one nor as background.
+MIN_VISIBLE = 0.3
+# The class of such a box, and of padding, which is a box of zeros.
+UNTAUGHT = -1
+
+
+class Sample(NamedTuple):
+    image: Tensor  # [size, size, 3], from 0 to 255.
+    boxes: Tensor  # [n, 4]
+    classes: Tensor  # [n]
+
+
+def _either_way(limit: float, uniform: Tensor) -> Tensor:
+    return ops.exp((2 * uniform - 1) * float(np.log(limit)))
+
+
+def view(sample: Sample, uniform: Tensor, config: Config) -> Sample:
+    """Zooms, jitters, flips and turns a square image in one resampling. Boxes are not clipped."""
+    size = config.image_size
+    # The window of the source that fills the output: where it starts and how far it reaches.
+    extent = size / _either_way(config.zoom, uniform[0])
+    start = (size - extent) * uniform[1:3]
+    moves = (2 * uniform[3:7] - 1) * config.jitter * extent
+    start, extent = start + moves[:2], extent + moves[2:] - moves[:2]
+
+    chances = {"all": (0.5, 0.5, 0.5), "horizontal": (0.5, 0.0, 0.0), "none": (0.0, 0.0, 0.0)}
+    chosen = uniform[7:10] < np.float32(chances[config.flips])
+    start, extent = (
+        ops.where(chosen[:2], start + extent, start),
+        ops.where(chosen[:2], -extent, extent),
+    )
+    step, swap = extent / size, ops.cast(chosen[2], "float32")
+
+    # The resampler counts from the centre of the first pixel, and boxes from its corner.
+    shift = start + (step - 1) / 2
+    across, down = step * (1 - swap), step * swap
+    transform = ops.stack([across[0], down[0], shift[0], down[1], across[1], shift[1], 0.0, 0.0])
+    image = ops.image.affine_transform(
+        ops.cast(sample.image, "float32"), transform, "bilinear", "constant", PAD_VALUE
+    )
+    corners = (ops.reshape(sample.boxes, (-1, 2, 2)) - start) / step
+    corners = ops.where(chosen[2], ops.flip(corners, axis=2), corners)
+    boxes = ops.concatenate([ops.min(corners, axis=1), ops.max(corners, axis=1)], axis=1)
+    return Sample(image, boxes, sample.classes)
+
+
+def _area(boxes: Tensor) -> Tensor:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def clip(sample: Sample, window: Tensor) -> Sample:
+    """Clips boxes to `window`, itself a box. Those that leave it become padding."""
+    low, high = ops.tile(window[:2], [2]), ops.tile(window[2:], [2])
+    boxes = ops.minimum(ops.maximum(sample.boxes, low), high)
+    inside = _area(boxes) > 0
+    taught = inside & (_area(boxes) >= MIN_VISIBLE * _area(sample.boxes))
+    classes = ops.where(taught, sample.classes, UNTAUGHT)
+    return Sample(sample.image, ops.where(inside[:, None], boxes, 0.0), classes)
+
+
+def mosaic(samples: list[Sample], uniform: Tensor, size: int) -> Sample:
+    """YOLOv4's mosaic: a cross cuts the frame in four, and each part shows another image."""
+    cross = ops.round((0.2 + 0.6 * uniform) * size)
+    x, y, end = cross[0], cross[1], float(size)
+    windows = [(0.0, 0.0, x, y), (x, 0.0, end, y), (0.0, y, x, end), (x, y, end, end)]
+    parts = [clip(sample, ops.stack(w)) for sample, w in zip(samples, windows, strict=True)]
+    # Whole rows of values select faster than pixels of three.
+    rows = [ops.reshape(part.image, (size, size * 3)) for part in parts]
+    left, top = ops.arange(size * 3.0) < 3 * x, ops.arange(end)[:, None] < y
+    image = ops.where(top, ops.where(left, rows[0], rows[1]), ops.where(left, rows[2], rows[3]))
+    return Sample(
+        ops.reshape(image, (size, size, 3)),
+        ops.concatenate([part.boxes for part in parts]),
+        ops.concatenate([part.classes for part in parts]),
+    )
+
+
+def recolour(image: Tensor, uniform: Tensor, config: Config) -> Tensor:
+    """Changes hue, saturation and exposure, as one matrix. Returns uint8."""
+    angle = (2 * uniform[0] - 1) * config.hue * 2 * np.pi
+    grey = np.full((3, 3), 1 / 3, np.float32)
+    quarter_turn = np.float32([[0, 1, -1], [-1, 0, 1], [1, -1, 0]]) / np.float32(3**0.5)
+    chroma = ops.cos(angle) * (np.eye(3, dtype=np.float32) - grey) + ops.sin(angle) * quarter_turn
+    matrix = _either_way(config.saturation, uniform[1]) * chroma + grey
+    matrix *= _either_way(config.exposure, uniform[2])
+    pixels = ops.matmul(ops.reshape(image, (-1, 3)), matrix)
+    return ops.reshape(ops.cast(ops.clip(pixels + 0.5, 0, 255), "uint8"), image.shape)
+
+
+def draws(images: int) -> int:
+    """How many uniform numbers `augment` takes for this many images."""
+    return COLOUR_DRAWS + MOSAIC_DRAWS + images * VIEW_DRAWS
+
+
+def augment(samples: list[Sample], uniform: Tensor, config: Config) -> Sample:
+    """One training image from one letterboxed image, or from four as a mosaic."""
+    size = config.image_size
+    views = [view(s, uniform[draws(i) : draws(i + 1)], config) for i, s in enumerate(samples)]
+    if len(views) == 1:
+        result = clip(views[0], ops.convert_to_tensor([0, 0, size, size], "float32"))
+    else:
+        result = mosaic(views, uniform[COLOUR_DRAWS : draws(0)], size)
+    return result._replace(image=recolour(result.image, uniform[:COLOUR_DRAWS], config))

@@ -1,0 +1,61 @@
+"""The tf.data pipeline. Batch n is a pure function of the data, the seed and n."""
+
+import numpy as np
+import tensorflow as tf
+
+from yolo_rs.config import Config
+from yolo_rs.datasets.record import Record
+from yolo_rs.pipeline import augment
+from yolo_rs.pipeline.assign import Targets, assign
+from yolo_rs.pipeline.source import Source
+
+# Boxes are padded to one of these counts, so that none is dropped and XLA compiles few shapes.
+BOX_COUNTS = tuple(128 * 8**i for i in range(6))
+
+
+def _pad_boxes(images: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, Targets]:
+    count, counts = tf.shape(targets.classes)[1], tf.constant(BOX_COUNTS)
+    missing = tf.reduce_min(counts[counts >= count]) - count
+
+    def pad(x: tf.Tensor, value: int) -> tf.Tensor:
+        paddings = [[0, 0], [0, missing], [0, 0]][: len(x.shape)]
+        return tf.pad(x, paddings, constant_values=tf.cast(value, x.dtype))
+
+    return images, Targets(*map(pad, targets, (0, augment.UNTAUGHT, 0, 0)))
+
+
+def batches(records: list[Record], config: Config, first_step: int = 0) -> tf.data.Dataset:
+    """Endless batches of uint8 images, [batch, size, size, 3], with their `Targets`."""
+    source, size = Source(records, config), config.image_size
+
+    def load(index: tf.Tensor) -> augment.Sample:
+        parts = tf.numpy_function(source.load, [index], [tf.uint8, tf.float32, tf.int32])
+        return augment.Sample(*map(tf.ensure_shape, parts, [(size, size, 3), (None, 4), (None,)]))
+
+    def example(position: tf.Tensor) -> tuple[tf.Tensor, Targets]:
+        seed = tf.stack([tf.constant(config.seed, tf.int64), position])
+        uniform = tf.random.stateless_uniform([4 + augment.draws(4)], seed)
+        first = load(
+            tf.numpy_function(lambda p: np.int64(source.index_at(p)), [position], tf.int64)
+        )
+
+        def single() -> augment.Sample:
+            return augment.augment([first], uniform[4:], config)
+
+        def of_four() -> augment.Sample:
+            others = tf.cast(uniform[1:4] * len(records), tf.int64) % len(records)
+            return augment.augment([first, *map(load, tf.unstack(others))], uniform[4:], config)
+
+        sample = tf.cond(uniform[0] < config.mosaic, of_four, single) if config.mosaic else single()
+        seen = sample.boxes[:, 2] > 0
+        return sample.image, assign(sample.boxes[seen], sample.classes[seen], config)
+
+    plain = tf.autograph.experimental.do_not_convert
+    padding = (np.uint8(0), Targets(0.0, augment.UNTAUGHT, 0, 0.0))
+    return (
+        tf.data.Dataset.counter(first_step * config.batch_size)
+        .map(plain(example), tf.data.AUTOTUNE)
+        .padded_batch(config.batch_size, padding_values=padding, drop_remainder=True)
+        .map(plain(_pad_boxes))
+        .prefetch(2)
+    )

@@ -1,0 +1,37 @@
+"""python -m yolo_rs.train --config=NAME|FILE [--data=PATH] [--steps=N | --minutes=M] [any setting]
+
+Trains a network, then scores and exports its best weights. Ctrl-C saves, and the same command
+goes on. Without --config it runs the demo. A flag wins over the preset, which wins over the
+defaults below.
+"""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from yolo_rs import command
+from yolo_rs.config import Config, load_config
+from yolo_rs.errors import UserError
+
+
+def _train(given: dict[str, Any], _: list[str]) -> None:
+    started = time.monotonic()
+    if "data" in given and not given.get("config"):
+        raise UserError("--data needs a preset: add one, such as --config=rsod_dense_quick.")
+    config = load_config(**{"config": "demo"} | given)
+
+    from yolo_rs import console
+    from yolo_rs.evaluation import report
+    from yolo_rs.training.job import run_training
+
+    if scores := run_training(config, started):
+        console.show(report.tables(scores)[0])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, Config, _train, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

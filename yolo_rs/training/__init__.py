@@ -1,0 +1,1 @@
+"""Training: losses, the schedule, the loop, checkpoints and summaries."""

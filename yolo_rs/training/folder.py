@@ -1,0 +1,73 @@
+"""Decides whether a run starts, goes on, is finished, or does not belong in its folder."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+from yolo_rs import console
+from yolo_rs.config import Config
+from yolo_rs.datasets import splits
+from yolo_rs.errors import UserError
+from yolo_rs.runs import ModelInfo, Run
+
+# These say where and on what a run works, and not what it learns. The split is compared itself.
+_INCIDENTAL = {
+    "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
+    "train_share", "workdir", "precision", "cache_mb",
+}  # fmt: skip
+_LENGTH = {"steps", "minutes"}
+# These may have to change for a stopped run to go on, after NaN or for lack of memory.
+_ADJUSTABLE = _LENGTH | {"learning_rate", "micro_batch", "clip_norm"}
+
+
+def check_place(config: Config) -> None:
+    """Refuses a folder that is not ours to write in."""
+    run = Run(config.run_folder)
+    data = Path(config.data).expanduser().resolve()
+    if config.data and not config.workdir and run.folder.resolve().is_relative_to(data):
+        raise UserError(f"{run.folder} would lie inside the data set: give --workdir elsewhere.")
+    if run.folder.is_file():
+        raise UserError(f"--workdir={run.folder} is a file: name a folder.")
+    if run.folder.is_dir() and not run.info_file.exists():
+        ours = [run.best_weights, run.final_weights, run.history_file, run.checkpoints, run.report]
+        for path in (*ours, run.export, run.split_file, run.settings_file):
+            if path.exists():
+                raise UserError(f"{path} is in the way and is not a run's: give another --workdir.")
+    existing = next(path for path in (run.folder, *run.folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UserError(f"{run.folder} cannot be written: give another --workdir.")
+
+
+def has_work(run: Run) -> bool:
+    return run.best_weights.exists() or any(run.checkpoints.glob("step-*"))
+
+
+def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
+    """Compares a run that has work with what is now asked for, and refuses what differs."""
+    stored = run.info()
+
+    def refuse(difference: str) -> UserError:
+        return UserError(f"{run.folder} holds a run with {difference}: give another --workdir.")
+
+    if stored.classes != info.classes:
+        raise refuse(f"the classes {', '.join(stored.classes)}, not {', '.join(info.classes)}")
+    before, now = dataclasses.asdict(stored.config), dataclasses.asdict(info.config)
+    changed = {
+        name: f"--{name}={before[name]}, not {now[name]}"
+        for name in now
+        if before[name] != now[name] and name not in _INCIDENTAL
+    }
+    longer = any((now[name] or 0) > (before[name] or float("inf")) for name in _LENGTH)
+    finished = run.history_file.exists() and not longer
+    if fixed := [text for name, text in changed.items() if finished or name not in _ADJUSTABLE]:
+        raise refuse("; ".join(fixed[:4]))
+    if not run.split_file.exists() or not any(run.checkpoints.glob("step-*")) and not finished:
+        raise refuse("weights but no checkpoint to go on from")
+    old, new = json.loads(run.split_file.read_bytes()), splits.as_stored(split)
+    for side in new:
+        if differing := sorted(old[side].items() ^ new[side].items()):
+            raise refuse(f"other {side} images, {differing[0][0]} among them")
+    for text in changed.values():
+        console.say(f"The run had {text}. It goes on with the new value.")
+    return finished

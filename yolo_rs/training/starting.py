@@ -1,0 +1,48 @@
+"""--init: starting weights from a run of ours or from a Darknet file."""
+
+from pathlib import Path
+
+import keras
+
+from yolo_rs import console
+from yolo_rs.datasets.record import class_key
+from yolo_rs.errors import UserError
+from yolo_rs.networks import darknet, weights
+from yolo_rs.networks.blocks import convolutions
+from yolo_rs.runs import ModelInfo, Run
+
+
+def _spans(names: list[str], order: list[str]) -> str:
+    """Names in the network's order, with each unbroken stretch as `first to last`."""
+    spans: list[list[str]] = []
+    for name in names:
+        if spans and order.index(name) == order.index(spans[-1][-1]) + 1:
+            spans[-1].append(name)
+        else:
+            spans.append([name])
+    return ", ".join(f"{s[0]} to {s[-1]}" if len(s) > 2 else ", ".join(s) for s in spans) or "none"
+
+
+def initialise(model: keras.Model, info: ModelInfo) -> weights.Transfer:
+    """Fills the layers that the source shares with `model`, and says which they are."""
+    path = Path(info.config.init).expanduser()
+    if path.is_dir():
+        source = Run(path)
+        theirs, arrays = source.info(), source.weights()
+        same_network = theirs.config.network == info.config.network
+        same_classes = [*map(class_key, theirs.classes)] == [*map(class_key, info.classes)]
+        if not same_network or theirs.config.width != info.config.width:
+            raise UserError(
+                f"--init={path} is {theirs.config.network} at width {theirs.config.width:g}, and "
+                f"this run is {info.config.network} at width {info.config.width:g}: make them agree."
+            )
+    else:
+        # The file does not name its classes, so an equal count proves nothing.
+        arrays, same_classes = darknet.read_weights(path, info.config)[0], False
+    if not same_classes:
+        arrays = {name: array for name, array in arrays.items() if not name.startswith("output")}
+    result = weights.transfer(arrays, model)
+    order = [conv.name for conv in convolutions(model)]
+    console.say(f"Filled {len(result.filled)} layers from {path}: {_spans(result.filled, order)}.")
+    console.say(f"{len(result.fresh)} layers start fresh: {_spans(result.fresh, order)}.")
+    return result
