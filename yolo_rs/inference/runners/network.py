@@ -7,7 +7,10 @@ from yolo_rs import backend
 from yolo_rs.boxes import Array
 from yolo_rs.config import Config
 from yolo_rs.inference import nms
-from yolo_rs.networks import decoding, folding
+from yolo_rs.networks import build, decoding, folding
+
+# A smaller network gains a tenth at most from 16 bits. In float32 it equals its export.
+MIN_GFLOP_FOR_HALF = 20
 
 
 def candidates_function(model: keras.Model, config: Config, jit_compile: bool) -> tf.function:
@@ -30,6 +33,8 @@ class NetworkRunner:
 
     @classmethod
     def folded(cls, model: keras.Model, config: Config, precision: str) -> "NetworkRunner":
+        if precision == "auto" and build.gflop(model) < MIN_GFLOP_FOR_HALF:
+            precision = "float32"
         return cls(folding.fold(model, backend.choose_precision(precision)), config)
 
     def __call__(self, images: Array, score: float) -> list[tuple[Array, Array, Array]]:
