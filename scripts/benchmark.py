@@ -120,7 +120,9 @@ def inference(config: Config) -> None:
         peer.forward(peer.getUnconnectedOutLayersNames())
 
     def ours(precision: str) -> Callable[[], object]:
-        runner = NetworkRunner.folded(build_network(config, len(dataset.classes)), config, precision)
+        runner = NetworkRunner.folded(
+            build_network(config, len(dataset.classes)), config, precision
+        )
         detector = Detector(runner, ModelInfo(config, dataset.classes))
         return lambda: detector(image)
 
@@ -140,7 +142,9 @@ def labels(config: Config) -> None:
     sides = {
         "bare ElementTree": bare,
         "parsed": lambda: voc.read(Folder(config.data)),
-        "parsed, repaired and split": lambda: load_dataset(dataclasses.replace(config, format="voc")),
+        "parsed, repaired and split": lambda: load_dataset(
+            dataclasses.replace(config, format="voc")
+        ),
     }
     compare(sides, rounds=3, warm_up=0)
 

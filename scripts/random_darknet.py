@@ -1,4 +1,4 @@
-"""Random Darknet weights for a stock `.cfg`, for comparisons with OpenCV. It uses no yolo_rs code."""
+"""Random Darknet weights for a stock `.cfg`, for comparisons with OpenCV."""
 
 import re
 from pathlib import Path

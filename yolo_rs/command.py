@@ -17,7 +17,7 @@ def run(
     arguments: Sequence[str] | None,
     positional: bool = False,
 ) -> int:
-    """Calls `act` with the flags that were given and the other arguments. Returns the exit status."""
+    """Calls `act` with the given flags and the other arguments. Returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"-h", "--help", "--helpfull"} & {*arguments}:
         print(f"{usage}\nFlags:\n{options.describe(flags)}")

@@ -246,7 +246,7 @@ def load_config(config: str | os.PathLike[str] = "", **settings: Any) -> Config:
             settings[name] = tuple(value.split(",") if isinstance(value, str) else map(str, value))
     name = os.fspath(config)
     preset = _read_flagfile(_find_flagfile(name, Path())) if name else {}
-    return Config(**_override(preset, settings) | {"config": name})
+    return Config(config=name, **_override(preset, settings))
 
 
 def as_flagfile(config: Config) -> str:

@@ -12,6 +12,7 @@ from yolo_rs.imagery.photos import is_image
 from yolo_rs.runs import RUN_FILE
 
 MAX_FILES = 5_000_000
+_REPORTS = {"metrics.json", "summary.json", "anchors.json"}
 SPLIT_NAMES = {
     "train": "train", "training": "train", "trainval": "trainval", "test": "test",
     "val": "val", "valid": "val", "validation": "val", "testing": "test",
@@ -33,7 +34,8 @@ def split_in(name: str) -> str | None:
     """The split that a file or folder is named for, as in train2017 or JPEGImages-test."""
     words = re.findall(r"[a-z]+", name.lower())
     found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
-    return found.pop() if len(found) == 1 else None
+    is_a_place = {"station", "yard", "site"} & {*words}
+    return found.pop() if len(found) == 1 and not is_a_place else None
 
 
 def is_background(image: str) -> bool:
@@ -49,6 +51,8 @@ class Folder:
         path = os.path.abspath(path)
         self.index = path if os.path.isfile(path) else None
         self.root = os.path.dirname(path) if self.index else path
+        if self.index and os.path.basename(self.root).lower() in ("annotations", "labels"):
+            self.root = os.path.dirname(self.root)  # The images lie beside that folder.
         self.notes = Notes()
         self.images: list[str] = []
         self._others: dict[str, list[str]] = collections.defaultdict(list)
@@ -59,9 +63,11 @@ class Folder:
 
     def add(self, top: str) -> None:
         """Takes in a folder's files, less hidden ones and those of our own runs and reports."""
+        if os.path.realpath(top) in self._seen:
+            return
         for parent, folders, names in os.walk(top, followlinks=True):
             real = os.path.realpath(parent)
-            ours = RUN_FILE in names or "report.html" in names and _is_report(names)
+            ours = RUN_FILE in names or "report.html" in names and not _REPORTS.isdisjoint(names)
             if real in self._seen or (ours and parent != top):
                 folders.clear()
                 continue
@@ -137,11 +143,10 @@ class Folder:
         return pairs
 
     def find_image(self, written: str, file: str) -> str | None:
-        """The image that `file` refers to, perhaps by another machine's path or without extension."""
+        """The image that `file` means, perhaps by another machine's path or without extension."""
         written = written.replace("\\", "/")
         beside = os.path.normpath(os.path.join(os.path.dirname(file), written))
         if is_image(beside) and os.path.isfile(beside):
-            self.add(os.path.dirname(beside))
             return beside
         parts = _plain(written).split("/")[::-1]
         images = self._by_stem.get(stem(parts[0]) if is_image(parts[0]) else parts[0], [])
@@ -157,7 +162,3 @@ class Folder:
             return tail, ours[0] == parts[0], same_split, not is_background(image), nearness
 
         return self._only_best({image: rank(image) for image in images}, f"{written} in {file}")
-
-
-def _is_report(names: list[str]) -> bool:
-    return "metrics.json" in names or "summary.json" in names

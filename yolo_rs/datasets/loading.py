@@ -38,7 +38,7 @@ def _listed_splits(folder: Folder, listing: Listing) -> dict[str, list[str]]:
 
 
 def _add_backgrounds(folder: Folder, listing: Listing, layout: str) -> None:
-    """An image without labels is background if it lies among labelled ones, or in a negative folder.
+    """An image without labels is background among labelled ones, or in a negative folder.
 
     Others, such as an unlabelled test part, may be full of objects.
     """

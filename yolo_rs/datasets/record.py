@@ -52,7 +52,7 @@ NOTE_TEXTS = {
     "missing_listed": "names in a split's list that match no image",
     "other_classes": "boxes of classes that --classes leaves out",
     "other_images": "images without a chosen class, left out",
-    "no_split": "images in neither the training nor the validation split",
+    "no_split": "images in no split that is used",
     "leaked": "validation images identical to a training image",
     "shared_scene": "validation images that seem to be tiles of a training scene",
 }

@@ -120,7 +120,7 @@ def _choose(dataset: Dataset, config: DataConfig) -> Split:
 def choose(dataset: Dataset, config: DataConfig) -> Split:
     """The data set's own split, or else a new one. What leaks or is left over is noted."""
     split = _choose(dataset, config)
-    used = {*split.train, *split.val}
+    used = {*split.train, *split.val, *dataset.splits.get("test", ())}
     digests, scenes = {r.digest for r in split.train}, {scene_of(r) for r in split.train} - {None}
     for record in split.val:
         if record.digest in digests:

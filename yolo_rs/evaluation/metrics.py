@@ -1,6 +1,6 @@
 """Matches detections to targets by Pascal VOC's rule, and gives the papers' measures."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ class Matches(NamedTuple):
     num_classes: int
 
 
-def _gather(items: list[Record] | list[Detections], records: list[Record]) -> Boxes:
+def _gather(items: Sequence[Record | Detections], records: list[Record]) -> Boxes:
     counts = [len(item.boxes) for item in items]
     sizes = [size_class(item.boxes, r.size) for item, r in zip(items, records, strict=True)]
     return Boxes(
@@ -60,8 +60,9 @@ def match(records: list[Record], detections: list[Detections], num_classes: int)
         first_target, start = first_target + len(record.boxes), rows.stop
     order = np.argsort(-scores, kind="stable")
     counted = np.concatenate([record.kinds for record in records]) == NORMAL
-    ranked = (values[order] for values in (scores, nearest, overlap, in_crowd))
-    return Matches(targets, counted, Boxes(*(v[order] for v in found)), *ranked, num_classes)
+    found = Boxes(*(values[order] for values in found))
+    scores, nearest, overlap, in_crowd = (v[order] for v in (scores, nearest, overlap, in_crowd))
+    return Matches(targets, counted, found, scores, nearest, overlap, in_crowd, num_classes)
 
 
 def outcomes(matches: Matches, threshold: float = 0.5) -> tuple[Array, Array]:
@@ -163,7 +164,7 @@ def confusion(
         )
         overlaps[:, crowd] = shares
         free = record.kinds == NORMAL
-        excused = (overlaps[:, ~free] >= 0.5).any(axis=1)
+        excused = overlaps[:, ~free].max(axis=1, initial=0) >= 0.5
         for i in np.argsort(-found.scores, kind="stable"):
             near = np.flatnonzero(free & (overlaps[i] >= 0.5))
             if len(near):

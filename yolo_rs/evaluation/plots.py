@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from yolo_rs.boxes import SIZE_NAMES, Array
 from yolo_rs.evaluation import metrics
-
-_PALETTE = matplotlib.color_sequences["tab10"]
 
 
 def _axes(x: str, y: str, size: tuple[float, float] = (7, 4.2), **more: Any) -> tuple[Figure, Axes]:
@@ -35,8 +32,8 @@ def precision_recall(matches: metrics.Matches, names: Sequence[str]) -> Figure:
     )
     for i, (name, curve, ap) in enumerate(rows):
         if curve and ap is not None:
-            style = {"color": _PALETTE[i % 10], "linestyle": ("-", "--", ":")[i // 10 % 3]}
-            axes.plot(*curve, label=f"{name}  {100 * ap:.1f}", **style)
+            style = f"C{i % 10}" + ("-", "--", ":")[i // 10 % 3]
+            axes.plot(*curve, style, label=f"{name}  {100 * ap:.1f}")
     if 0 < len(axes.lines) <= 40:
         figure.legend(loc="outside right upper", title="AP50", ncols=1 + len(axes.lines) // 21)
     return figure

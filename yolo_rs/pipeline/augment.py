@@ -36,7 +36,7 @@ def view(sample: Sample, uniform: Tensor, config: Config) -> Sample:
     start, extent = start + moves[:2], extent + moves[2:] - moves[:2]
 
     chances = {"all": (0.5, 0.5, 0.5), "horizontal": (0.5, 0.0, 0.0), "none": (0.0, 0.0, 0.0)}
-    chosen = uniform[7:10] < np.float32(chances[config.flips])
+    chosen = uniform[7:10] < np.array(chances[config.flips], np.float32)
     start, extent = (
         ops.where(chosen[:2], start + extent, start),
         ops.where(chosen[:2], -extent, extent),
@@ -91,7 +91,7 @@ def recolour(image: Tensor, uniform: Tensor, config: Config) -> Tensor:
     """Changes hue, saturation and exposure, as one matrix. Returns uint8."""
     angle = (2 * uniform[0] - 1) * config.hue * 2 * np.pi
     grey = np.full((3, 3), 1 / 3, np.float32)
-    quarter_turn = np.float32([[0, 1, -1], [-1, 0, 1], [1, -1, 0]]) / np.float32(3**0.5)
+    quarter_turn = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / 3**0.5
     chroma = ops.cos(angle) * (np.eye(3, dtype=np.float32) - grey) + ops.sin(angle) * quarter_turn
     matrix = _either_way(config.saturation, uniform[1]) * chroma + grey
     matrix *= _either_way(config.exposure, uniform[2])

@@ -17,6 +17,7 @@ from yolo_rs.evaluation import metrics, pictures
 from yolo_rs.inference.detector import SCORE_FLOOR, Detector
 from yolo_rs.inference.runners.network import NetworkRunner
 from yolo_rs.networks import weights
+from yolo_rs.pipeline.assign import Targets
 from yolo_rs.pipeline.batches import batches
 from yolo_rs.training import checkpoints
 from yolo_rs.training.progress import Progress
@@ -91,7 +92,7 @@ class Loop:
             if not self.run.best_weights.exists():  # The time ran out on resuming.
                 self._validate()
 
-    def _step(self, stream: Iterator[tuple[tf.Tensor, ...]], bar: Progress) -> None:
+    def _step(self, stream: Iterator[tuple[tf.Tensor, Targets]], bar: Progress) -> None:
         state, budget, began = self.state, self.budget, time.monotonic()
         try:
             self._batch = next(stream)

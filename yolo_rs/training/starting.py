@@ -33,8 +33,8 @@ def initialise(model: keras.Model, info: ModelInfo) -> weights.Transfer:
         same_classes = [*map(class_key, theirs.classes)] == [*map(class_key, info.classes)]
         if not same_network or theirs.config.width != info.config.width:
             raise UserError(
-                f"--init={path} is {theirs.config.network} at width {theirs.config.width:g}, and "
-                f"this run is {info.config.network} at width {info.config.width:g}: make them agree."
+                f"--init={path} is {theirs.config.network} at width {theirs.config.width:g}, "
+                f"not {info.config.network} at width {info.config.width:g}: make them agree."
             )
     else:
         # The file does not name its classes, so an equal count proves nothing.

@@ -1,4 +1,4 @@
-"""UCAS-AOD: four corners, an angle, then the upright x, y, width, height. The folder is the class."""
+"""UCAS-AOD: four corners, an angle, then x, y, width and height. The folder is the class."""
 
 import os
 

@@ -87,7 +87,8 @@ def _split_images(folder: Folder, place: str) -> list[str]:
         images = [image for image in folder.images if image.startswith(place + os.sep)]
     else:
         images = [folder.find_image(line, place) or line for _, line in text.lines(place)]
-    for parent in sorted({os.path.dirname(image) for image in images}):
+    for parent in sorted({os.path.dirname(image) for image in images if os.path.isfile(image)}):
+        folder.add(parent := os.path.abspath(parent))
         folder.add(re.sub(r"(.*[/\\])(JPEGI|i)mages\b", r"\1labels", parent))
     return images
 

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import TINY, write_shapes
+from hypothesis import settings
+
+from yolo_rs import backend  # noqa: F401  (before any test imports TensorFlow)
+from yolo_rs.training.job import train
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of real data sets, which are not ours to ship."""
+    if not os.environ.get("YOLO_RS_DATA"):
+        pytest.skip("YOLO_RS_DATA is not set")
+    root = Path(os.environ["YOLO_RS_DATA"]).resolve()
+
+    def find(name):
+        if not (root / name).exists():
+            pytest.skip(f"{name} is not in YOLO_RS_DATA")
+        return root / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Eight drawn images that are both the training and the validation split."""
+    return write_shapes(tmp_path_factory.mktemp("data") / "données 机场")
+
+
+@pytest.fixture(scope="session")
+def fitted(shapes, tmp_path_factory):
+    """A run that has learnt `shapes`. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("runs") / "fitted"
+    train(data=shapes, workdir=folder, steps=500, **TINY)
+    return folder

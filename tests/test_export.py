@@ -1,0 +1,105 @@
+import io
+import json
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import command, lattice, write
+from PIL import Image
+
+import yolo_rs
+from yolo_rs.exporting import images, signatures
+from yolo_rs.imagery import photos
+from yolo_rs.inference import nms
+
+# As TF Serving does it: a session, tensor names, and none of our code.
+AS_THE_SERVER = """
+import json, sys
+import tensorflow.compat.v1 as tf
+with tf.Session(graph=tf.Graph()) as session:
+    graph = tf.saved_model.load(session, ["serve"], sys.argv[1])
+    signature = graph.signature_def["serving_default"]
+    feed = {signature.inputs["image_bytes"].name: [open(f, "rb").read() for f in sys.argv[2:]]}
+    found = session.run({name: t.name for name, t in signature.outputs.items()}, feed)
+functions = graph.graph_def.library.function
+assert not any(f.attr["_XlaMustCompile"].b for f in functions if "_XlaMustCompile" in f.attr)
+assert "yolo_rs" not in sys.modules
+print(json.dumps({k: [str(v.dtype), v.tolist()] for k, v in found.items()}, default=bytes.decode))
+"""
+
+
+@pytest.fixture(scope="module")
+def served(fitted):
+    return tf.saved_model.load(str(fitted / "export/1"))
+
+
+def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
+    source = Image.open(shapes / "images/0.png")
+    kinds = {"a.jpg": source.resize((803, 961)), "b.png": source.convert("RGBA")}
+    kinds |= {"c.png": source.convert("L"), "d.png": source.resize((60, 72))}
+    kinds |= {"e.png": Image.new("RGB", (300, 20), (45, 45, 45))}
+    for name, image in kinds.items():
+        image.save(tmp_path / name)
+    paths = [tmp_path / name for name in kinds]
+    arguments = [sys.executable, "-c", AS_THE_SERVER, fitted / "export/1", *paths]
+    outputs = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+    assert {name: dtype for name, (dtype, _) in outputs.items()} == {
+        "boxes": "float32", "scores": "float32", "classes": "int32", "labels": "object",
+        "num_detections": "int32", "truncated": "bool",
+    }  # fmt: skip
+    outputs = {name: np.array(values) for name, (_, values) in outputs.items()}
+    assert outputs["boxes"].shape == (5, 2000, 4) and not outputs["truncated"].any()
+    expected = yolo_rs.load(fitted)(paths)
+    assert len(expected[0]) == 2
+    for i, found in enumerate(expected):
+        keep = outputs["scores"][i] > 0.25
+        np.testing.assert_allclose(outputs["boxes"][i, keep], found.boxes, atol=0.5)
+        np.testing.assert_allclose(outputs["scores"][i, keep], found.scores, atol=0.01)
+        assert outputs["labels"][i, keep].tolist() == found.labels.tolist()
+        assert (outputs["scores"][i] > 0).sum() == outputs["num_detections"][i]
+
+
+@pytest.mark.parametrize("size", [(1075, 923), (50, 77), (416, 100), (3, 900)])
+@pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG")])
+def test_the_graph_sees_the_same_pixels(size, mode, kind, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (size[1], size[0], 4), np.uint8)
+    Image.fromarray(noise).convert(mode).save(tmp_path / "a", kind)
+    ours = photos.letterbox(photos.read(tmp_path / "a"), 416)[0]
+    theirs = images.letterbox(images.decode(tf.constant((tmp_path / "a").read_bytes())), 416)[0]
+    assert np.abs(theirs.numpy().astype(int) - ours).max() <= 2
+
+
+def test_the_graphs_nms_equals_the_detectors():
+    random = np.random.default_rng(0)
+    boxes = np.float32(np.tile(lattice(1000), (3, 1)) + random.normal(0, 1, (3000, 4)))
+    scores = np.float32(random.permutation(6000).reshape(3000, 2) / 6000)
+    theirs = signatures.suppress(tf.constant(boxes), tf.constant(scores), 0.1, 0.6, 5000)
+    for name, ours in zip(theirs, nms.select(boxes, scores, 0.1, 0.6), strict=True):
+        np.testing.assert_array_equal(theirs[name], ours)
+
+
+def huge_png():
+    Image.new("RGB", (4, 4)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()[:16] + struct.pack(">II", 30_000, 30_000) + file.getvalue()[24:]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "not a JPEG"), (b"text" * 20, "not a JPEG"), (huge_png(), "megapixels")],
+)
+def test_a_bad_request_fails_with_its_cause(served, content, cause):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+        served.signatures["serving_default"](image_bytes=tf.constant([content]))
+
+
+def test_export_takes_the_next_version_and_flags_truncation(fitted, shapes, tmp_path, capsys):
+    kept = write(tmp_path / "7/theirs", "kept")
+    assert command("export", model=fitted, output=tmp_path, limit=1) == 0
+    assert capsys.readouterr().out == f"{tmp_path}/8\n" and kept.read_text() == "kept"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8"]
+    loaded = tf.saved_model.load(str(tmp_path / "8"))
+    found = loaded.signatures["serving_pixels"](images=photos.read(shapes / "images/0.png")[None])
+    assert found["truncated"][0] and found["num_detections"][0] == 1

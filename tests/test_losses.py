@@ -1,0 +1,92 @@
+"""Each loss against arithmetic done by hand.
+
+The case: a 32 px image has one cell, here with anchors of 16 × 16 and 2 × 2. With all outputs 0,
+the first predicts (8, 8, 24, 24), and every probability is a half.
+"""
+
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import lattice
+
+from yolo_rs import boxes as geometry
+from yolo_rs.config import load_config
+from yolo_rs.pipeline.assign import Targets, assign
+from yolo_rs.training import losses
+
+LN2 = math.log(2)
+# 16 × 8, centred at (20, 14). It shares 96 of a union of 288 with the prediction: IoU 1/3.
+BOX = [12, 10, 28, 18]
+OFFSET_ERROR, SIZE_ERROR = (4 / 32) ** 2 + (2 / 32) ** 2, LN2**2
+SHAPE = 4 / math.pi**2 * (math.atan(2) - math.atan(1)) ** 2
+
+
+def loss_of(raw, boxes, **settings):
+    config = load_config(
+        **{"network": "yolov2", "image_size": 32, "anchors": "16x16,2x2"} | settings
+    )
+    boxes = np.float32([*boxes, [0, 0, 0, 0]])
+    targets = assign(boxes, np.int32([1] * (len(boxes) - 1) + [-1]), config)
+    batch = Targets(*(tf.stack([part] * len(raw)) for part in targets))
+    return losses.detection_loss(tf.convert_to_tensor(raw, tf.float32), batch, config)
+
+
+@pytest.mark.parametrize(
+    ("loss", "box", "objectness"),
+    [
+        ("squared", 5 * (OFFSET_ERROR + SIZE_ERROR) / 2, LN2 + 0.5 * LN2),
+        ("yolov3", (2 - 128 / 1024) * (2 * LN2 + SIZE_ERROR / 2), 2 * LN2),
+        # The hull is 20 × 16, and the centres are (4, 2) apart.
+        ("giou", 5 * (1 - 1 / 3 + (320 - 288) / 320), 2 * LN2),
+        ("ciou", 5 * (1 - 1 / 3 + 20 / (400 + 256) + SHAPE**2 / (2 / 3 + SHAPE)), 2 * LN2),
+    ],
+)
+def test_terms(loss, box, objectness):
+    found = loss_of(np.zeros((2, 2, 8)), [BOX], loss=loss)
+    expected = [box, objectness, math.log(3)]  # YOLOv2's classes are a softmax.
+    assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
+
+
+def test_sigmoid_classes_and_the_errors_as_printed():
+    # YOLOv3-tiny has four cells of stride 16, and then the one of stride 32.
+    raw = np.zeros((1, 5, 8))
+    raw[0, 4, 6] = math.log(3)
+    found = loss_of(raw, [BOX], network="yolov3_tiny", anchors="2x2,16x16")
+    assert float(found["loss/class"]) == pytest.approx(2 * LN2 - math.log(0.75))
+    assert float(found["paper_error/coord"]) == pytest.approx(5 * (OFFSET_ERROR + SIZE_ERROR))
+    assert float(found["paper_error/iou"]) == pytest.approx((1 / 2 - 1 / 3) ** 2 + 0.5 * 4 / 4)
+    assert float(found["paper_error/cls"]) == pytest.approx(1 / 4 + 1 / 16 + 1 / 4)
+
+
+@pytest.mark.parametrize(("threshold", "expected"), [(0.5, LN2), (0.9, 1.5 * LN2)])
+def test_a_good_unassigned_prediction_is_not_background(threshold, expected):
+    found = loss_of(
+        np.zeros((1, 2, 8)), [[8, 8, 24, 24]], anchors="16x16,14x14", ignore_iou=threshold
+    )
+    assert float(found["loss/object"]) == pytest.approx(expected)
+
+
+def test_boxes_without_an_anchor_are_counted():
+    assert loss_of(np.zeros((1, 2, 8)), [BOX] * 5)["train/boxes_without_anchor_per_image"] == 3
+
+
+@pytest.mark.parametrize("loss", ["squared", "yolov3", "ciou", "giou"])
+@pytest.mark.parametrize("boxes", [[], [[5, 5, 6, 6]], [[31, 31, 33, 33]]])
+@pytest.mark.parametrize("size", [100, -100])
+def test_extremes_stay_finite(loss, boxes, size):
+    raw = tf.constant([[[0, 0, size, size, size, 0, -size, size]] * 2], tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch(raw)
+        found = loss_of(raw, boxes, loss=loss)
+        total = sum(found[term] for term in losses.TERMS)
+    assert np.isfinite(list(found.values())).all() and np.isfinite(tape.gradient(total, raw)).all()
+
+
+def test_the_ignore_mask_sees_every_box():
+    truth, predicted = lattice(300), lattice(500, side=14, pitch=7)
+    padded = np.stack([np.vstack([truth, np.zeros((9, 4))]), np.zeros((309, 4))], dtype=np.float32)
+    best = losses.best_iou(tf.constant(np.stack([predicted] * 2)), tf.constant(padded)).numpy()
+    np.testing.assert_allclose(best[0], geometry.iou(predicted, truth).max(axis=1), atol=1e-6)
+    assert not best[1].any()
