@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from yolo_rs import backend
-from yolo_rs.networks.layers import Tensor
+from yolo_rs.networks.layers import Mish, Tensor
 
 
 class FoldedConv(layers.Layer):
@@ -45,6 +45,8 @@ def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
             return x
         if isinstance(layer, layers.Conv2D):
             return FoldedConv(layer, norms.get(f"{layer.name}_bn"))(x)
+        if isinstance(layer, Mish):  # oneDNN fuses Keras's form into the convolution.
+            return layers.Activation("mish", name=layer.name)(x)
         return type(layer).from_config(layer.get_config() | {"dtype": None})(x)
 
     with backend.precision_scope(precision):

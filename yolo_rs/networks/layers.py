@@ -43,23 +43,19 @@ class BatchNorm(keras.layers.BatchNormalization):
         return ops.cast(outputs, self.compute_dtype)
 
 
-def _tanh_softplus(x: Tensor) -> tuple[Tensor, Tensor]:
-    """tanh(softplus(x)) and its derivative, from one exponential."""
+def _mish(inputs: Tensor) -> Tensor:
+    """tanh(softplus(x)) is 1 − 2 / ((exp(x) + 1)² + 1), which needs no logarithm."""
+    x = ops.cast(inputs, "float32")
+    e = ops.exp(ops.minimum(x, 20.0))
+    return ops.cast(x - 2 * x / (ops.square(e + 1) + 1), inputs.dtype)
+
+
+def _mish_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
+    x = ops.cast(inputs, "float32")
     e = ops.exp(ops.minimum(x, 20.0))
     n = e * (e + 2)
-    r = 1 / (n + 2)
-    return n * r, 4 * (e * r) * ((e + 1) * r)
-
-
-def _mish(x: Tensor) -> Tensor:
-    wide = ops.cast(x, "float32")
-    return ops.cast(wide * _tanh_softplus(wide)[0], x.dtype)
-
-
-def _mish_gradient(x: Tensor, upstream: Tensor) -> Tensor:
-    wide = ops.cast(x, "float32")
-    value, slope = _tanh_softplus(wide)
-    return ops.cast(ops.cast(upstream, "float32") * (value + wide * slope), x.dtype)
+    slope = (n * (n + 2) + 4 * x * e * (e + 1)) / ops.square(n + 2)
+    return ops.cast(ops.cast(upstream, "float32") * slope, inputs.dtype)
 
 
 @functools.cache
@@ -82,8 +78,8 @@ class Mish(keras.layers.Layer):
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
         if training and backend.ON_TENSORFLOW:
             return _compiled_mish()(x)
-        # oneDNN recognises this form and fuses it. Exports must hold no XLA.
-        return x * ops.tanh(ops.softplus(x))
+        # TensorFlow would fuse the textbook form with batch norm, and has no kernel for that.
+        return _mish(x)
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape

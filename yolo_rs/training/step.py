@@ -36,8 +36,9 @@ class TrainStep:
             weights=tf.TensorSpec((batch, None, anchors)),
         )
         signature = [tf.TensorSpec((batch, size, size, 3), tf.uint8), targets, tf.TensorSpec(())]
-        # On a CPU, oneDNN's convolutions beat XLA's, so only the loss's many small ops use it.
+        # On a CPU, oneDNN's convolutions beat XLA's, so only the small ops around them use it.
         self._loss = tf.function(self._loss_and_slope, jit_compile=True, autograph=False)
+        self._apply = tf.function(self._apply_gradients, jit_compile=True, autograph=False)
         self._update = tf.function(
             self._run, input_signature=signature, jit_compile=bool(backend.GPUS), autograph=False
         )
@@ -83,6 +84,10 @@ class TrainStep:
 
     def _run(self, images: tf.Tensor, targets: Targets, rate: tf.Tensor) -> Figures:
         figures, gradients = self._accumulated(images, targets)
+        return figures | {"train/gradient_norm": self._apply(gradients, rate)}
+
+    def _apply_gradients(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
+        """Returns their norm."""
         scale = self.optimizer.scale_loss(1.0)
         norm = tf.linalg.global_norm(gradients) / scale
         # Darknet's decay is part of the gradient. Keras's `weight_decay` bypasses the momentum.
@@ -93,4 +98,4 @@ class TrainStep:
         ]
         self.optimizer.learning_rate = rate
         self.optimizer.apply(gradients, variables)
-        return figures | {"train/gradient_norm": norm}
+        return norm
