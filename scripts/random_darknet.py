@@ -27,7 +27,7 @@ def write_weights(cfg: Path, path: Path, convolutions: int | None = None) -> Non
             if settings.get("batch_normalize") == "1":
                 gamma, variance = random.uniform(0.8, 1.2, (2, filters))
                 parts += [gamma, random.normal(0, 0.1, filters), variance]
-                gain = 0.4 if layers[i + 1][0] == "shortcut" else 1.35
+                gain = 0.15 if layers[i + 1][0] == "shortcut" else 1.3
             parts.append(random.standard_normal(filters * fan_in, np.float32) * gain / fan_in**0.5)
             blocks.append(np.concatenate(parts, dtype="<f4"))
             width = filters

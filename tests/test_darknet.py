@@ -31,10 +31,10 @@ def test_boxes_and_scores_equal_opencvs(real, name, tmp_path):
     cfg, path = random_file(real, name, tmp_path)
     config = load_config(name)
     size = config.image_size
-    # OpenCV zeroes low scores, and runs NMS in YOLOv2's last layer, unless the .cfg says not to.
+    # OpenCV zeroes low scores unless the .cfg says not to.
     text = cfg.read_text().replace("thresh = .6", "")
     for header in ("[yolo]", "[region]"):
-        text = text.replace(header, f"{header}\nthresh=0\nnms_threshold=0")
+        text = text.replace(header, f"{header}\nthresh=0")
     peer = cv2.dnn.readNetFromDarknet(str(write(tmp_path / "stock.cfg", text)), str(path))
     image = cv2.resize(
         np.random.default_rng(0).integers(0, 255, (40, 40, 3), np.uint8), (size, size)
@@ -53,7 +53,10 @@ def test_boxes_and_scores_equal_opencvs(real, name, tmp_path):
     assert 0.01 < theirs[:, 4].std() < 0.4, "the activations died or blew up"
     ours = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]) / size
     np.testing.assert_allclose(ours, theirs[:, :4], atol=1e-3)
-    np.testing.assert_allclose(scores, theirs[:, 5:], atol=1e-3)
+    # It always runs NMS in YOLOv2's last layer, which zeroes the losers.
+    kept = (theirs[:, 5:] > 0) | (name != "yolov2")
+    assert kept.mean() > 0.5
+    np.testing.assert_allclose(scores[kept], theirs[:, 5:][kept], atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def choose(dataset: Dataset, config: DataConfig) -> Split:
 def choose_if_possible(dataset: Dataset, config: DataConfig) -> Split | None:
     """A single image cannot be split, but can be looked at."""
     several = len({record.digest for record in dataset.records}) > 1
-    return choose(dataset, config) if several else None
+    return choose(dataset, config) if several or dataset.splits.keys() >= {"train", "val"} else None
 
 
 def as_stored(split: Split) -> dict[str, dict[str, str]]:

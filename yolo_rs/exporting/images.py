@@ -59,5 +59,5 @@ def letterbox(image: tf.Tensor, size: int) -> tuple[tf.Tensor, Letterbox]:
         [place.left, size - place.width - place.left],
         [tf.constant(0, tf.int64)] * 2,
     ]
-    square = tf.pad(tf.cast(tf.round(inner), tf.uint8), margins, constant_values=PAD_VALUE)
+    square = tf.pad(tf.cast(inner + 0.5, tf.uint8), margins, constant_values=PAD_VALUE)
     return tf.ensure_shape(square, (size, size, 3)), place

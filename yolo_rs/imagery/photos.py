@@ -93,7 +93,7 @@ def is_image(name: str) -> bool:
 def resize(image: Array, width: int, height: int) -> Array:
     """The area rule: shrink by averaging the pixels covered, and enlarge bilinearly."""
     shrinks = max(width, height) < max(image.shape[:2])
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR_EXACT
     return cv2.resize(image, (width, height), interpolation=method)
 
 

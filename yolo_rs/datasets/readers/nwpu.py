@@ -13,8 +13,13 @@ CLASSES = [
 _LINE = re.compile(r"\(([^,()]+),([^,()]+)\)\s*,\s*\(([^,()]+),([^,()]+)\)\s*,([^,()]+)")
 
 
+def _looks_right(line: str) -> bool:
+    # NWPU's readme shows the form of a line in letters.
+    return bool(_LINE.fullmatch(line)) and line[-1].isdigit()
+
+
 def fits(folder: Folder) -> bool:
-    return text.any_starts_like(folder, _LINE.fullmatch)
+    return text.any_starts_like(folder, _looks_right)
 
 
 def _parse(line: str, _: str) -> Label:
@@ -27,4 +32,4 @@ def _parse(line: str, _: str) -> Label:
 
 
 def read(folder: Folder) -> Listing:
-    return Listing(text.read_entries(folder, _LINE.fullmatch, _parse), CLASSES)
+    return Listing(text.read_entries(folder, _looks_right, _parse), CLASSES)
