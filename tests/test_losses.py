@@ -72,7 +72,7 @@ def test_boxes_without_an_anchor_are_counted():
     assert loss_of(np.zeros((1, 2, 8)), [BOX] * 5)["train/boxes_without_anchor_per_image"] == 3
 
 
-@pytest.mark.parametrize("loss", ["squared", "yolov3", "ciou", "giou"])
+@pytest.mark.parametrize("loss", ["squared", "yolov3", "ciou", "giou", "quality"])
 @pytest.mark.parametrize("boxes", [[], [[5, 5, 6, 6]], [[31, 31, 33, 33]]])
 @pytest.mark.parametrize("size", [100, -100])
 def test_extremes_stay_finite(loss, boxes, size):
@@ -90,3 +90,13 @@ def test_the_ignore_mask_sees_every_box():
     best = losses.best_iou(tf.constant(np.stack([predicted] * 2)), tf.constant(padded)).numpy()
     np.testing.assert_allclose(best[0], geometry.iou(predicted, truth).max(axis=1), atol=1e-6)
     assert not best[1].any()
+
+
+def test_the_fast_recipes_loss():
+    raw = np.zeros((1, 2, 8))
+    raw[..., 4] = math.log(3)
+    found = loss_of(raw, [BOX], loss="quality", ignore_iou=1)
+    # The box's four nearest cells are all the one cell. Objectness is 3/4, and its target 1/3.
+    objectness = -math.log(3 / 4) / 3 - 2 * math.log(1 / 4) / 3 - math.log(1 / 4)
+    expected = [1.5 * 5 * (1 - 1 / 3 + 32 / 320), objectness, math.log(3)]
+    assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)

@@ -87,7 +87,7 @@ def test_odd_widths_and_sizes_build_and_fold(preset):
             layer.set_weights([random.uniform(0.5, 1.5, w.shape) for w in layer.get_weights()])
     images = random.random((2, 96, 96, 3), np.float32)
     raw = decoding.flatten(model(images), config)
-    assert raw.shape == (2, len(decoding.priors(config)), 7)
+    assert raw.shape == (2, len(decoding.priors(config, 96)), 7)
     folded = decoding.flatten(folding.fold(model)(images), config)
     np.testing.assert_allclose(folded, raw, rtol=1e-3, atol=1e-3)
 

@@ -16,17 +16,20 @@ from yolo_rs.pipeline.source import Source
 DENSE = load_config("rsod_dense")
 
 
-@given(st.integers(0, 10**6), st.sampled_from([1, 4]))
-def test_boxes_follow_their_pixels(seed, images):
+@given(st.integers(0, 10**6), st.sampled_from([1, 4]), st.sampled_from([0, 32]))
+def test_boxes_follow_their_pixels(seed, images, crop):
+    size, square = crop or 96, np.float32([0, 0, 96, 96])
     config = load_config(
-        **UNAUGMENTED | {"image_size": 96, "zoom": 1.5, "jitter": 0.2, "flips": "all"}
+        **UNAUGMENTED
+        | {"image_size": 96, "zoom": 1.5, "jitter": 0.2, "flips": "all", "crop_size": crop}
     )
     image = np.full((96, 96, 3), 127, np.uint8)
     image[20:50, 36:76] = 255
     sample = augment.Sample(image, np.float32([[36, 20, 76, 50]]), np.int32([3]))
+    framing = augment.Framing(sample.boxes[0] if crop else square, square)
     uniform = np.random.default_rng(seed).random(augment.draws(images), np.float32)
-    result = augment.augment([sample] * images, uniform, config)
-    centres, covered = np.arange(96) + 0.5, np.zeros((96, 96), bool)
+    result = augment.augment([(sample, framing)] * images, uniform, config)
+    centres, covered = np.arange(size) + 0.5, np.zeros((size, size), bool)
     for x1, y1, x2, y2 in result.boxes.numpy():
         covered |= ((centres > x1) & (centres < x2)) & ((centres > y1) & (centres < y2))[:, None]
     shade = result.image.numpy()[..., 0]
@@ -52,7 +55,7 @@ def test_a_third_of_a_turn_of_hue_makes_red_green():
 def chosen(boxes, config=DENSE):
     """For each box, the cell corner, anchor size and stride of each of its predictions."""
     targets = assign(np.float32(boxes), np.zeros(len(boxes), np.int32), config)
-    priors, slots = decoding.priors(config)[:, :5], targets.slots.numpy()
+    priors, slots = decoding.priors(config, config.image_size)[:, :5], targets.slots.numpy()
     return [priors[s[w > 0]].tolist() for s, w in zip(slots, targets.weights.numpy(), strict=True)]
 
 

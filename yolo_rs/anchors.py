@@ -27,11 +27,13 @@ def _anchors(given: dict[str, Any], _: list[str]) -> None:
     k = flags.k or (config.anchors_per_scale * len(config.strides) if flags.config else 12)
 
     from yolo_rs import console
-    from yolo_rs.datasets import kmeans, load_dataset, splits
+    from yolo_rs.datasets import fitting, kmeans, load_dataset, splits
 
     dataset = load_dataset(config)
     split = splits.choose_if_possible(dataset, config)
-    sizes = kmeans.input_sizes(split.train if split else dataset.records, config.image_size)
+    records = split.train if split else dataset.records
+    config = fitting.with_image_size(config, records)
+    sizes = kmeans.input_sizes(records, config.image_size)
     if not len(sizes):
         raise UserError("The training images hold no box: add labels, or cut anew with --resplit.")
     anchors = kmeans.cluster(sizes, k, config.seed)

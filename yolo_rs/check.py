@@ -23,12 +23,12 @@ def _check(given: dict[str, Any], _: list[str]) -> None:
     config = load_config(**given)
 
     from yolo_rs import console
-    from yolo_rs.datasets import load_dataset, splits, summary
+    from yolo_rs.datasets import fitting, load_dataset, splits, summary
 
     dataset = load_dataset(config)
-    found = summary.summarise(
-        dataset, splits.choose_if_possible(dataset, config), config.image_size
-    )
+    split = splits.choose_if_possible(dataset, config)
+    config = fitting.with_image_size(config, split.train if split else dataset.records)
+    found = summary.summarise(dataset, split, config.image_size)
     print("\n".join(summary.sentences(found, examples=5)), end="\n\n")
     console.show(summary.table(found))
     if output:

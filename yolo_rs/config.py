@@ -35,6 +35,9 @@ class DataConfig(options.Checked):
     train_share: float = option(0.8, "Share for training if the data has no split.", 0.01, 0.99)
     seed: int = option(0, "Seeds the split, anchors, weights and augmentation.", 0, 2**31 - 1)
     image_size: int = option(416, "Side of the network's input, a multiple of 32.", 32, 4096)
+    object_size: int = option(
+        0, "If above 0, choose --image_size to show small objects so large.", 0
+    )
     workdir: str = option("", "The run folder. By default runs/ and the preset's name.")
 
     @property
@@ -52,7 +55,7 @@ class Config(DataConfig):
     """Everything that defines a run."""
 
     # The network.
-    network: Literal["yolov2", "yolov3_tiny", "yolov3", "yolov4"] = option(
+    network: Literal["yolov2", "yolov3_tiny", "yolov3", "yolov4", "resnet18", "resnet50"] = option(
         "yolov3", "The stock network that the flags below alter."
     )
     width: float = option(1.0, "Scales every channel count.", 0.01, 2)
@@ -65,10 +68,11 @@ class Config(DataConfig):
     fusion: bool = option(False, "yolov4 with --cross_layer: fuse the first stage into that head.")
     anchors: str = option("auto", "Input pixels, finest scale first (21x24,25x31,...), or auto.")
     init: str = option("", "Start from a run's weights or from a Darknet .weights file.")
+    pretrained: str = option("", "ResNets: a hub name or a folder. By default timm's a1_in1k.")
 
     # The loss.
-    loss: Literal["squared", "yolov3", "ciou", "giou"] = option(
-        "squared", "The first paper's loss, YOLOv3's, or YOLOv4's with either box term."
+    loss: Literal["squared", "yolov3", "ciou", "giou", "quality"] = option(
+        "squared", "The first paper's loss, YOLOv3's, YOLOv4's two, or the fast recipe's."
     )
     ignore_iou: float = option(
         0.5, "Predictions above this IoU are not taught as background.", 0, 1
@@ -82,17 +86,21 @@ class Config(DataConfig):
     steps_per_class: int = option(0, "If above 0, the full schedule is this times the classes.", 0)
     batch_size: int = option(8, "Images in one update.", 1, 4096)
     micro_batch: int = option(8, "Most images in one pass; larger batches are accumulated.", 1)
+    optimizer: Literal["sgd", "adam"] = option("sgd", "SGD has momentum.")
     learning_rate: float = option(1e-3, "The rate after warm-up.", 1e-12)
     warmup_steps: int = option(1000, "Updates of warm-up in the full schedule.", 0)
     warmup_power: float = option(1.0, "Warm-up follows (step / warmup_steps) to this power.", 0)
     drops: tuple[str, ...] = option(
         ("0.6", "0.8"), "Shares of the run where the rate drops tenfold."
     )
+    linear_decay: bool = option(False, "Also let the rate fall linearly to 0.")
     momentum: float = option(0.9, "SGD's momentum.", 0, 0.999)
     weight_decay: float = option(5e-4, "Darknet's decay: coupled L2 on kernels.", 0)
     clip_norm: float = option(10.0, "Each gradient tensor is clipped to this norm.", 1e-6)
 
     # Augmentation.
+    crop_size: int = option(0, "If above 0, train on crops of this side around objects.", 0)
+    balance: float = option(0.0, "With crops: at 1 all classes are drawn equally often.", 0, 1)
     flips: Literal["all", "horizontal", "none"] = option(
         "all", "`all` is every flip and quarter turn."
     )
@@ -112,9 +120,10 @@ class Config(DataConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.image_size % 32:
-            near = max(32, round(self.image_size / 32) * 32)
-            raise UserError(f"--image_size={self.image_size} is no multiple of 32: try {near}.")
+        for name, size in (("image_size", self.image_size), ("crop_size", self.crop_size)):
+            if size % 32:
+                near = max(32, round(size / 32) * 32)
+                raise UserError(f"--{name}={size} is no multiple of 32: try {near}.")
         if self.steps and self.minutes:
             raise UserError("--steps and --minutes both set the run's length: give one.")
         for network, names in NETWORK_OPTIONS.items():
@@ -140,7 +149,21 @@ class Config(DataConfig):
             return (16, 32)
         if self.cross_layer:
             return (4, 16, 32)
-        return (4, 8, 16, 32) if self.fourth_scale else (8, 16, 32)
+        return (4, 8, 16, 32) if self.fourth_scale or self.is_resnet else (8, 16, 32)
+
+    @property
+    def is_resnet(self) -> bool:
+        return self.network.startswith("resnet")
+
+    @property
+    def train_size(self) -> int:
+        """The side of what the network sees in training."""
+        return min(self.crop_size or self.image_size, self.image_size)
+
+    @property
+    def cells_per_box(self) -> int:
+        """How many cells of a scale may answer for a box."""
+        return 4 if self.loss == "quality" else 1
 
     @property
     def anchor_sizes(self) -> Anchors:
@@ -150,7 +173,7 @@ class Config(DataConfig):
     @property
     def anchors_per_scale(self) -> int:
         if self.anchors == "auto":
-            return 5 if self.network == "yolov2" else 3
+            return 1 if self.loss == "quality" else 5 if self.network == "yolov2" else 3
         return len(self.anchor_sizes) // len(self.strides)
 
     def full_steps(self, num_classes: int) -> int:
@@ -204,6 +227,7 @@ def _override(settings: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]
         ("steps", "minutes"),
         ("minutes", "steps"),
         ("schedule_steps", "steps_per_class"),
+        ("image_size", "object_size"),
         ("train_split", "resplit"),
         ("val_split", "resplit"),
     ):

@@ -1,8 +1,8 @@
 """python -m yolo_rs.train --config=NAME|FILE [--data=PATH] [--steps=N | --minutes=M] [any setting]
 
 Trains a network, then scores and exports its best weights. Ctrl-C saves, and the same command
-goes on. Without --config it runs the demo. A flag wins over the preset, which wins over the
-defaults below.
+goes on. Without --config it runs `fast` on --data, or else the demo. A flag wins over the preset,
+which wins over the defaults below.
 """
 
 import sys
@@ -12,14 +12,11 @@ from typing import Any
 
 from yolo_rs import command
 from yolo_rs.config import Config, load_config
-from yolo_rs.errors import UserError
 
 
 def _train(given: dict[str, Any], _: list[str]) -> None:
     started = time.monotonic()
-    if "data" in given and not given.get("config"):
-        raise UserError("--data needs a preset: add one, such as --config=rsod_dense_quick.")
-    config = load_config(**{"config": "demo"} | given)
+    config = load_config(**{"config": "fast" if "data" in given else "demo"} | given)
 
     from yolo_rs import console
     from yolo_rs.evaluation import report

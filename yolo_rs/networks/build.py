@@ -6,30 +6,34 @@ import numpy as np
 from yolo_rs import backend
 from yolo_rs.config import Config, load_config
 from yolo_rs.networks.blocks import convolutions
+from yolo_rs.networks.resnet import resnet
 from yolo_rs.networks.yolov2 import yolov2
 from yolo_rs.networks.yolov3 import yolov3
 from yolo_rs.networks.yolov3_tiny import yolov3_tiny
 from yolo_rs.networks.yolov4 import yolov4
 
 BUILDERS = {"yolov2": yolov2, "yolov3_tiny": yolov3_tiny, "yolov3": yolov3, "yolov4": yolov4}
+BUILDERS |= {"resnet18": resnet, "resnet50": resnet}
 
 # Nearly every prediction is background. Starting there spares the first steps a huge gradient.
 OBJECTNESS_PRIOR = -7.0
 
 
 def build_network(
-    config: Config | str, num_classes: int, precision: str = "float32"
+    config: Config | str, num_classes: int, precision: str = "float32", any_size: bool = False
 ) -> keras.Model:
     """A network with fresh weights, from settings or a preset's name.
 
     It maps RGB in [0, 1], [batch, size, size, 3], to a list with one tensor for each scale, finest
     first: [batch, rows, columns, anchors × (x, y, width, height, objectness, classes...)].
+    With `any_size` it takes every multiple of 32, and not only `image_size`.
     """
     if isinstance(config, str):
         config = load_config(config)
     channels = config.anchors_per_scale * (5 + num_classes)
     with backend.precision_scope(precision):
-        images = keras.Input((config.image_size, config.image_size, 3), name="images")
+        size = None if any_size else config.image_size
+        images = keras.Input((size, size, 3), name="images")
         outputs = BUILDERS[config.network](images, config, channels)
         model = keras.Model(images, outputs, name=config.network)
     bias = np.zeros(channels, np.float32)

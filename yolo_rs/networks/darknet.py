@@ -17,13 +17,15 @@ from yolo_rs.networks.build import build_network
 # Darknet's own cut files hold at least a backbone. One that ends earlier is a broken download.
 _MIN_CONVOLUTIONS = {"yolov2": 13, "yolov3_tiny": 7, "yolov3": 52, "yolov4": 72}
 
+_ALTERATIONS = [name for names in NETWORK_OPTIONS.values() for name in names]
+
 Shapes = dict[str, tuple[int, ...]]
 
 
 def stock_config(config: Config) -> Config:
     """The settings of the stock network that `config` alters."""
-    unaltered = {name: False for names in NETWORK_OPTIONS.values() for name in names}
-    return dataclasses.replace(config, anchors="auto", **unaltered)  # type: ignore[arg-type]
+    unaltered = dict.fromkeys(_ALTERATIONS, False)
+    return dataclasses.replace(config, anchors="auto", loss="yolov3", **unaltered)  # type: ignore[arg-type]
 
 
 def _layout(model: keras.Model, output_channels: int) -> list[Shapes]:
@@ -61,6 +63,10 @@ def read_weights(path: Path, config: Config) -> tuple[dict[str, Array], int | No
 
     The file says nothing of its network, so its length must prove that it is the stock one.
     """
+    if config.is_resnet:
+        raise UserError(
+            f"{path} is not a run, and Darknet has no {config.network}: see --pretrained."
+        )
     values, stock = _values(path), stock_config(config)
     model, per_cell = build_network(stock, 1), stock.anchors_per_scale
     base, with_one = (_ends(_layout(model, per_cell * (5 + n)))[-1] for n in (0, 1))
@@ -88,7 +94,7 @@ def read_weights(path: Path, config: Config) -> tuple[dict[str, Array], int | No
 def convert(path: Path, config: Config, classes: tuple[str, ...], output: Path) -> None:
     """Writes a whole, trained Darknet file as a run folder."""
     stock = stock_config(config)
-    if dataclasses.replace(config, anchors="auto") != stock:
+    if config.cells_per_box > 1 or any(getattr(config, name) for name in _ALTERATIONS):
         raise UserError(f"{config.name} is not a stock network: use --config={config.network}.")
     if config.anchors == "auto" or config.anchors_per_scale != stock.anchors_per_scale:
         count = stock.anchors_per_scale * len(stock.strides)

@@ -13,19 +13,26 @@ YOLOV4_REACH = (1.2, 1.1, 1.05)
 MAX_LOG_SIZE = 8.0
 
 
-def priors(config: Config) -> Array:
-    """What each prediction is relative to, in the order of `flatten`.
+def _reach(config: Config, scale: int) -> float:
+    """How many cells wide the range of a predicted centre is."""
+    if config.cells_per_box > 1:
+        return 3.0
+    return YOLOV4_REACH[scale] if config.network == "yolov4" else 1.0
+
+
+def priors(config: Config, size: int) -> Array:
+    """What each prediction for an input of `size` is relative to, in the order of `flatten`.
 
     [predictions, 6]: its cell's corner x and y, its anchor's width and height, stride and reach.
     """
     anchors = np.reshape(config.anchor_sizes, (len(config.strides), -1, 2))
     scales = []
     for i, stride in enumerate(config.strides):
-        corners = np.arange(0, config.image_size, stride)
+        corners = np.arange(0, size, stride)
         scale = np.empty((len(corners), len(corners), anchors.shape[1], 6), np.float32)
         scale[..., 0], scale[..., 1] = corners[:, None], corners[:, None, None]
         scale[..., 2:4] = anchors[i]
-        scale[..., 4:] = stride, YOLOV4_REACH[i] if config.network == "yolov4" else 1.0
+        scale[..., 4:] = stride, _reach(config, i)
         scales.append(scale.reshape(-1, 6))
     return np.concatenate(scales)
 
@@ -70,7 +77,7 @@ def decode(outputs: Tensor, config: Config) -> tuple[Tensor, Tensor]:
     """Boxes, [batch, predictions, 4], and their scores, [batch, predictions, classes]."""
     raw = flatten(outputs, config)
     scores = ops.sigmoid(raw[..., 4:5]) * class_probabilities(raw, config)
-    return decode_boxes(raw, priors(config)), scores
+    return decode_boxes(raw, priors(config, config.image_size)), scores
 
 
 def to_input(pixels: Tensor) -> Tensor:

@@ -17,7 +17,9 @@ class FoldedConv(layers.Layer):
     """
 
     def __init__(self, conv: layers.Conv2D, norm: layers.BatchNormalization | None) -> None:
-        super().__init__(name=conv.name, dtype=None if norm else "float32")
+        super().__init__(
+            name=conv.name, dtype="float32" if conv.name.startswith("output") else None
+        )
         self.strides, self.padding = conv.strides, conv.padding
         self.output_size = conv.output.shape[1:]
         self.kernel = ops.convert_to_numpy(conv.kernel)
@@ -47,6 +49,8 @@ def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
             return FoldedConv(layer, norms.get(f"{layer.name}_bn"))(x)
         if isinstance(layer, Mish):  # oneDNN fuses Keras's form into the convolution.
             return layers.Activation("mish", name=layer.name)(x)
+        if isinstance(layer, layers.Rescaling):  # It stays in float32.
+            return layer(x)
         return type(layer).from_config(layer.get_config() | {"dtype": None})(x)
 
     with backend.precision_scope(precision):

@@ -95,3 +95,7 @@ class Reorg(keras.layers.Layer):
         x = ops.reshape(ops.transpose(x, (0, 3, 1, 2)), (-1, c // 4, h, 2, w, 2))
         x = ops.reshape(ops.transpose(x, (0, 3, 5, 1, 2, 4)), (-1, 4 * c, h // 2, w // 2))
         return ops.transpose(x, (0, 2, 3, 1))
+
+    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        batch, h, w, c = shape
+        return batch, h and h // 2, w and w // 2, 4 * c

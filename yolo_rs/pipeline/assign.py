@@ -14,22 +14,35 @@ class Targets(NamedTuple):
 
     boxes: Tensor  # [n, 4]
     classes: Tensor  # [n]
-    slots: Tensor  # [n, anchors]: each anchor's prediction in the cell of the box's centre.
-    weights: Tensor  # [n, anchors]: 1 where that prediction answers for the box.
+    slots: Tensor  # [n, slots]: each anchor's prediction in the cell or cells at the box's centre.
+    weights: Tensor  # [n, slots]: 1 where that prediction answers for the box.
 
 
-def _slots(boxes: Tensor, config: Config) -> tuple[Tensor, int]:
-    """Indices into the flattened predictions, [n, anchors], and how many predictions there are."""
+def slots_per_box(config: Config) -> int:
+    return len(config.anchor_sizes) * config.cells_per_box
+
+
+def _slots(boxes: Tensor, config: Config) -> tuple[Tensor, Tensor, int]:
+    """The predictions that may answer for each box, as indices, [n, anchors, cells].
+
+    Also returns how far each one's cell is from the box's centre, and how many predictions exist.
+    """
     per_cell = config.anchors_per_scale
-    cells = config.image_size // np.array(config.strides)
+    cells = config.train_size // np.array(config.strides)
     counts = cells**2 * per_cell
-    first = (np.cumsum(counts) - counts)[:, None] + np.arange(per_cell)
-    stride, side = np.repeat(config.strides, per_cell), np.repeat(cells, per_cell).astype(np.int32)
-    centre = (boxes[:, :2, None] + boxes[:, 2:, None]) / 2
+    first = ((np.cumsum(counts) - counts)[:, None] + np.arange(per_cell)).astype(np.int32)
+    stride = np.repeat(config.strides, per_cell).astype(np.float32)[:, None]
+    side = np.repeat(cells, per_cell).astype(np.int32)[:, None]
+    # [n, x and y, anchors, cells], in cells. Half a cell each way reaches the four nearest.
+    centre = (boxes[:, :2] + boxes[:, 2:])[:, :, None, None] / 2 / stride
+    steps = (
+        [[-0.5, 0.5, -0.5, 0.5], [-0.5, -0.5, 0.5, 0.5]] if config.cells_per_box > 1 else [[0], [0]]
+    )
     # A centre exactly on the far edge belongs to the last cell.
-    cell = ops.minimum(ops.cast(centre / stride.astype(np.float32), "int32"), side - 1)
-    slots = (cell[:, 1] * side + cell[:, 0]) * per_cell + first.ravel().astype(np.int32)
-    return slots, int(counts.sum())
+    cell = ops.minimum(ops.cast(centre + np.array(steps, np.float32)[:, None], "int32"), side - 1)
+    distance = ops.sum(ops.abs(ops.cast(cell, "float32") + 0.5 - centre), axis=1)
+    slots = (cell[:, 1] * side + cell[:, 0]) * per_cell + first.reshape(-1, 1)
+    return slots, distance, int(counts.sum())
 
 
 def _shape_iou(boxes: Tensor, config: Config) -> Tensor:
@@ -44,8 +57,14 @@ def assign(boxes: Tensor, classes: Tensor, config: Config) -> Targets:
 
     Where boxes want the same prediction, the better fit gets it and the other tries its next best.
     """
-    slots, total = _slots(boxes, config)
-    fit = _shape_iou(boxes, config)
+    slots, distance, total = _slots(boxes, config)
+    shape = _shape_iou(boxes, config)[:, :, None]
+    fit, near = shape, shape > config.assign_iou
+    if config.cells_per_box > 1:
+        fit = shape * (1 - distance / 4)
+        near |= shape == ops.max(shape, axis=1, keepdims=True)
+    near = ops.broadcast_to(near, ops.shape(slots))
+    slots, fit, near = (ops.reshape(x, (-1, slots_per_box(config))) for x in (slots, fit, near))
     taught = (classes >= 0)[:, None]
     count = ops.shape(boxes)[0]
     # No two boxes have the same rank, so that each contest has one winner.
@@ -71,6 +90,5 @@ def assign(boxes: Tensor, classes: Tensor, config: Config) -> Targets:
     chosen, taken = ops.while_loop(
         lambda *state: ops.any(still_open(*state)), next_round, (nothing, nothing)
     )
-    if config.assign_iou < 1:
-        chosen, _ = claim(taught & ~taken & (fit > config.assign_iou), chosen, taken)
+    chosen, _ = claim(taught & ~taken & near, chosen, taken)
     return Targets(boxes, classes, slots, ops.cast(chosen, "float32"))

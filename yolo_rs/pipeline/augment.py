@@ -22,16 +22,25 @@ class Sample(NamedTuple):
     classes: Tensor  # [n]
 
 
+class Framing(NamedTuple):
+    """Two boxes that place the view of an image."""
+
+    focus: Tensor  # The view holds this box, or else lies within it.
+    bounds: Tensor  # It leaves this one only if it is the larger.
+
+
 def _either_way(limit: float, uniform: Tensor) -> Tensor:
     return ops.exp((2 * uniform - 1) * float(np.log(limit)))
 
 
-def view(sample: Sample, uniform: Tensor, config: Config) -> Sample:
-    """Zooms, jitters, flips and turns a square image in one resampling. Boxes are not clipped."""
-    size = config.image_size
+def view(sample: Sample, framing: Framing, uniform: Tensor, config: Config) -> Sample:
+    """Crops, zooms, jitters, flips and turns in one resampling. Boxes are not clipped."""
+    size, (focus, bounds) = config.train_size, framing
     # The window of the source that fills the output: where it starts and how far it reaches.
     extent = size / _either_way(config.zoom, uniform[0])
-    start = (size - extent) * uniform[1:3]
+    start = focus[:2] + (focus[2:] - extent - focus[:2]) * uniform[1:3]
+    first, last = bounds[:2], bounds[2:] - extent
+    start = ops.minimum(ops.maximum(start, ops.minimum(first, last)), ops.maximum(first, last))
     moves = (2 * uniform[3:7] - 1) * config.jitter * extent
     start, extent = start + moves[:2], extent + moves[2:] - moves[:2]
 
@@ -43,13 +52,18 @@ def view(sample: Sample, uniform: Tensor, config: Config) -> Sample:
     )
     step, swap = extent / size, ops.cast(chosen[2], "float32")
 
-    # The resampler counts from the centre of the first pixel, and boxes from its corner.
-    shift = start + (step - 1) / 2
+    # The resampler's output is as large as its input, so it gets only the part that can show.
+    side = min(config.image_size, int(size * config.zoom * (1 + 2 * config.jitter)) + 4)
+    corner = ops.clip(ops.floor(start + (extent - side) / 2), 0, config.image_size - side)
+    at = ops.cast(corner, "int32")
+    part = ops.slice(sample.image, (at[1], at[0], 0), (side, side, 3))
+    # It counts from the centre of the first pixel, and boxes count from that pixel's corner.
+    shift = start - corner + (step - 1) / 2
     across, down = step * (1 - swap), step * swap
     transform = ops.stack([across[0], down[0], shift[0], down[1], across[1], shift[1], 0.0, 0.0])
     image = ops.image.affine_transform(
-        ops.cast(sample.image, "float32"), transform, "bilinear", "constant", PAD_VALUE
-    )
+        ops.cast(part, "float32"), transform, "bilinear", "constant", PAD_VALUE
+    )[:size, :size]
     corners = (ops.reshape(sample.boxes, (-1, 2, 2)) - start) / step
     corners = ops.where(chosen[2], ops.flip(corners, axis=2), corners)
     boxes = ops.concatenate([ops.min(corners, axis=1), ops.max(corners, axis=1)], axis=1)
@@ -104,10 +118,10 @@ def draws(images: int) -> int:
     return COLOUR_DRAWS + MOSAIC_DRAWS + images * VIEW_DRAWS
 
 
-def augment(samples: list[Sample], uniform: Tensor, config: Config) -> Sample:
+def augment(samples: list[tuple[Sample, Framing]], uniform: Tensor, config: Config) -> Sample:
     """One training image from one letterboxed image, or from four as a mosaic."""
-    size = config.image_size
-    views = [view(s, uniform[draws(i) : draws(i + 1)], config) for i, s in enumerate(samples)]
+    size = config.train_size
+    views = [view(*s, uniform[draws(i) : draws(i + 1)], config) for i, s in enumerate(samples)]
     if len(views) == 1:
         result = clip(views[0], ops.convert_to_tensor([0, 0, size, size], "float32"))
     else:

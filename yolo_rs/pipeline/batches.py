@@ -28,23 +28,22 @@ def batches(records: list[Record], config: Config, first_step: int = 0) -> tf.da
     """Endless batches of uint8 images, [batch, size, size, 3], with their `Targets`."""
     source, size = Source(records, config), config.image_size
 
-    def load(index: tf.Tensor) -> augment.Sample:
-        parts = tf.numpy_function(source.load, [index], [tf.uint8, tf.float32, tf.int32])
-        return augment.Sample(*map(tf.ensure_shape, parts, [(size, size, 3), (None, 4), (None,)]))
+    def draw(position: tf.Tensor, part: int) -> tuple[augment.Sample, augment.Framing]:
+        types = [tf.uint8, tf.float32, tf.int32, tf.float32, tf.float32]
+        shapes = [(size, size, 3), (None, 4), (None,), (4,), (4,)]
+        fields = tf.numpy_function(source.draw, [position, part], types)
+        fields = list(map(tf.ensure_shape, fields, shapes))
+        return augment.Sample(*fields[:3]), augment.Framing(*fields[3:])
 
     def example(position: tf.Tensor) -> tuple[tf.Tensor, Targets]:
         seed = tf.stack([tf.constant(config.seed, tf.int64), position])
-        uniform = tf.random.stateless_uniform([4 + augment.draws(4)], seed)
-        first = load(
-            tf.numpy_function(lambda p: np.int64(source.index_at(p)), [position], tf.int64)
-        )
+        uniform = tf.random.stateless_uniform([1 + augment.draws(4)], seed)
 
         def single() -> augment.Sample:
-            return augment.augment([first], uniform[4:], config)
+            return augment.augment([draw(position, 0)], uniform[1:], config)
 
         def of_four() -> augment.Sample:
-            others = tf.cast(uniform[1:4] * len(records), tf.int64) % len(records)
-            return augment.augment([first, *map(load, tf.unstack(others))], uniform[4:], config)
+            return augment.augment([draw(position, i) for i in range(4)], uniform[1:], config)
 
         sample = tf.cond(uniform[0] < config.mosaic, of_four, single) if config.mosaic else single()
         seen = sample.boxes[:, 2] > 0

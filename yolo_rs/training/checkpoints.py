@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from yolo_rs import console, runs
 from yolo_rs.errors import UserError
@@ -15,11 +16,8 @@ KEPT = 2
 
 def _variables(model: keras.Model, optimizer: keras.Optimizer) -> dict[str, keras.Variable]:
     # A loss scale is found again within a few steps, so the precision may change on resuming.
-    momentums = getattr(optimizer, "inner_optimizer", optimizer).momentums
-    named = weights.variables(model)
-    names = {id(variable): name for name, variable in named.items()}
-    pairs = zip(model.trainable_variables, momentums, strict=True)
-    return named | {f"momentum/{names[id(v)]}": m for v, m in pairs if m is not None}
+    own = getattr(optimizer, "inner_optimizer", optimizer).variables
+    return weights.variables(model) | {f"optimizer/{i}": variable for i, variable in enumerate(own)}
 
 
 def _newest_first(folder: Path) -> list[Path]:
@@ -27,7 +25,10 @@ def _newest_first(folder: Path) -> list[Path]:
 
 
 def save(folder: Path, model: keras.Model, optimizer: keras.Optimizer, state: State) -> None:
-    arrays = {name: variable.numpy() for name, variable in _variables(model, optimizer).items()}
+    arrays = {
+        name: np.asarray(variable.numpy())
+        for name, variable in _variables(model, optimizer).items()
+    }
     path = folder / f"step-{state.step:09}.safetensors"
     runs.write_arrays(path, arrays, dataclasses.asdict(state))
     for old in [*_newest_first(folder)[KEPT:], *folder.glob(".partial-*")]:

@@ -14,7 +14,7 @@ from yolo_rs.runs import ModelInfo, Run
 # These say where and on what a run works, and not what it learns. The split is compared itself.
 _INCIDENTAL = {
     "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
-    "train_share", "workdir", "precision", "cache_mb",
+    "train_share", "workdir", "precision", "cache_mb", "pretrained",
 }  # fmt: skip
 _LENGTH = {"steps", "minutes"}
 # These may have to change for a stopped run to go on, after NaN or for lack of memory.

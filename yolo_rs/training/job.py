@@ -1,38 +1,28 @@
 """A whole training run: from settings to a scored and exported model."""
 
 import dataclasses
+import gc
 import json
 import time
 from pathlib import Path
 from typing import Any
 
 from yolo_rs import console, files, runs
-from yolo_rs.config import Config, format_anchors, load_config
-from yolo_rs.datasets import kmeans, load_dataset, splits, summary
+from yolo_rs.config import Config, load_config
+from yolo_rs.datasets import fitting, load_dataset, splits, summary
 from yolo_rs.errors import UserError
 from yolo_rs.training import folder
 
 
-def _with_anchors(config: Config, split: splits.Split, run: runs.Run) -> Config:
-    if config.anchors != "auto":
-        return config
-    count = config.anchors_per_scale * len(config.strides)
-    if folder.has_work(run) and len((stored := run.info().config).anchor_sizes) == count:
-        return dataclasses.replace(config, anchors=stored.anchors)
-    sizes = kmeans.input_sizes(split.train, config.image_size)
-    anchors = kmeans.cluster(sizes, count, config.seed)
-    fit = kmeans.average_iou(anchors, sizes)
-    console.say(f"Anchors, with an average IoU of {fit:.2f}: {format_anchors(anchors)}")
-    return dataclasses.replace(config, anchors=format_anchors(anchors))
-
-
-def _read_data(config: Config) -> tuple[tuple[str, ...], splits.Split]:
+def _read_data(config: Config) -> tuple[runs.ModelInfo, splits.Split]:
+    """The settings with all that depends on the data filled in, the classes, and the split."""
     dataset = load_dataset(config)
     if "labels_only" in dataset.notes:
         raise UserError(f"{dataset.root} holds labels but none of their images: add the images.")
     split = splits.choose(dataset, config)
     if config.dataset == "demo" and not config.data:
         console.say(f"The demo's scenes, in {dataset.root}, are synthetic: yolo_rs drew them.")
+    config = fitting.with_image_size(config, split.train)
     for line in summary.sentences(summary.summarise(dataset, split, config.image_size)):
         console.say(line)
     for name, records in (("training", split.train), ("validation", split.val)):
@@ -40,7 +30,7 @@ def _read_data(config: Config) -> tuple[tuple[str, ...], splits.Split]:
             raise UserError(
                 f"The {name} images hold no box: add labels, or cut anew with --resplit."
             )
-    return dataset.classes, split
+    return runs.ModelInfo(fitting.with_anchors(config, split.train), dataset.classes), split
 
 
 def _fit(run: runs.Run, info: runs.ModelInfo, split: splits.Split, started: float) -> None:
@@ -57,7 +47,7 @@ def _fit(run: runs.Run, info: runs.ModelInfo, split: splits.Split, started: floa
     config = info.config
     precision = backend.choose_precision(config.precision)
     keras.utils.set_random_seed(config.seed)
-    model = build_network(config, len(info.classes), precision)
+    model = build_network(config, len(info.classes), precision, any_size=bool(config.crop_size))
     console.say(
         f"Training {config.name} ({model.count_params():,} parameters) on the "
         f"{backend.device_name()} in {precision}. Watch it with: tensorboard --logdir={run.events}"
@@ -69,6 +59,8 @@ def _fit(run: runs.Run, info: runs.ModelInfo, split: splits.Split, started: floa
         state = schedule.State()
         if config.init:
             starting.initialise(model, info)
+        elif config.is_resnet:
+            starting.load_backbone(model, config)
     run.create(info)
     splits.store(split, run.split_file)
     run.history_file.unlink(missing_ok=True)
@@ -76,13 +68,14 @@ def _fit(run: runs.Run, info: runs.ModelInfo, split: splits.Split, started: floa
 
     runs.write_arrays(run.final_weights, weights.get_arrays(model))
     del model, update
+    gc.collect()  # Graphs hold cycles, and the export needs their memory.
     console.say(f"Scoring and exporting the best weights, those of step {state.best_step:,}.")
+    console.say(f"SavedModel: {export(run.folder, run.export)}")
+    gc.collect()
     synthetic = "synthetic " if config.dataset == "demo" and not config.data else ""
     title = f"{config.name} on {synthetic}validation images"
     score_model(load(run.folder), split.val, title, run.report, history=state.history)
-    console.say(
-        f"Report: {run.report / 'report.html'}\nSavedModel: {export(run.folder, run.export)}"
-    )
+    console.say(f"Report: {run.report / 'report.html'}")
     # This file comes last: it marks the run as finished.
     files.write_json(run.history_file, state.history, indent=None)
 
@@ -93,8 +86,7 @@ def run_training(config: Config, started: float) -> dict[str, Any]:
     folder.check_place(config)
     if config.init and not folder.has_work(run) and not Path(config.init).expanduser().exists():
         raise UserError(f"--init={config.init} does not exist: name a run or a .weights file.")
-    classes, split = _read_data(config)
-    info = runs.ModelInfo(_with_anchors(config, split, run), classes)
+    info, split = _read_data(config)
     if folder.has_work(run) and folder.is_finished(run, info, split):
         console.say(f"{run.folder} is already finished. To train again, give another --workdir.")
     else:

@@ -127,11 +127,16 @@ class Loop:
         else:
             self.state.step_seconds += seconds
             budget.pace += (seconds - budget.pace) / min(done - 1, 20)
-        # A forward pass costs a third of an update. Exporting costs about what compiling did.
-        guess = len(self.split.val) * (budget.pace / self.config.batch_size / 3 + 0.01)
-        budget.reserve = 2.2 * (self._validation_seconds or guess) + 1.5 * self._compile_seconds + 3
+        # Validation runs twice more, and exporting costs about what compiling did.
+        budget.reserve = 2.2 * self._validation_cost() + 1.3 * self._compile_seconds + 2
         if done == 3:
             self._announce(budget.time_left())
+
+    def _validation_cost(self) -> float:
+        """As last measured, or else from the rule that a forward pass is a third of an update."""
+        area = (self.config.image_size / self.config.train_size) ** 2
+        per_image = area * self.budget.pace / self.config.batch_size / 3 + 0.005
+        return self._validation_seconds or len(self.split.val) * per_image
 
     def _announce(self, left: float) -> None:
         steps = (
@@ -141,7 +146,7 @@ class Loop:
         if left > LONG_RUN and not self.config.minutes:
             console.say(
                 "For a quicker run, add --width=0.25 --minutes=20, or try the presets "
-                "rsod_dense_quick, nwpu_repdarknet_quick or demo. Ctrl-C saves and stops."
+                "fast, rsod_dense_quick or demo. Ctrl-C saves and stops."
             )
 
     def _summarise(self) -> None:
@@ -160,7 +165,7 @@ class Loop:
             affordable = max(100, 4 * len(self.split.val) // self.config.batch_size)
             return self.state.step % max(affordable, min(self.budget.steps // 10, 1000)) == 0
         whole = self.budget.elapsed() + self.budget.time_left()
-        gap = max(min(whole / 10, 900), 12 * self._validation_seconds, 20)
+        gap = max(min(whole / 10, 900), 15 * self._validation_cost(), 20)
         near_end = self.budget.time_left() < self.budget.reserve + gap / 3
         return self.budget.elapsed() - self._validated_at > gap and not near_end
 

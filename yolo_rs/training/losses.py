@@ -1,4 +1,4 @@
-"""The losses: the first paper's, YOLOv3's, and YOLOv4's with CIoU or GIoU.
+"""The losses: the first paper's, YOLOv3's, YOLOv4's with CIoU or GIoU, and the fast recipe's.
 
 Each term is a sum over one image and a mean over the batch.
 """
@@ -15,6 +15,9 @@ from yolo_rs.pipeline.assign import Targets
 LAMBDA_COORD, LAMBDA_NOOBJ = 5.0, 0.5
 # Darknet's iou_normalizer of 0.07 scales a hand-written gradient and does not carry over.
 IOU_WEIGHT = 5.0
+# The fast recipe: in an image with n objects, each weighs n to the minus this power.
+CROWD_POWER = 0.35
+QUALITY_BOX_GAIN = 1.5
 TERMS = ("loss/box", "loss/object", "loss/class")
 _EPSILON = 1e-7
 
@@ -73,7 +76,7 @@ def best_iou(predicted: Tensor, boxes: Tensor) -> Tensor:
 
 def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, Tensor]:
     """The three TERMS, and figures to watch beside them, for `raw` from `decoding.flatten`."""
-    priors = ops.convert_to_tensor(decoding.priors(config))
+    priors = ops.convert_to_tensor(decoding.priors(config, config.train_size))
     batch, predictions, channels = raw.shape
     slots = targets.slots + (ops.arange(batch, dtype="int32") * predictions)[:, None, None]
 
@@ -92,11 +95,11 @@ def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, T
     if config.loss == "squared":
         box = LAMBDA_COORD * (offset_error + size_error) / 2
     elif config.loss == "yolov3":
-        share = (truth[2] - truth[0]) * (truth[3] - truth[1]) / config.image_size**2
+        share = (truth[2] - truth[0]) * (truth[3] - truth[1]) / config.train_size**2
         centring = ops.sum(_cross_entropy(offset, answer[..., 0:2]), axis=-1)
         box = (2 - share) * (centring + size_error / 2)
     else:
-        box = IOU_WEIGHT * (1 - (giou if config.loss == "giou" else ciou)(found, truth))
+        box = IOU_WEIGHT * (1 - (ciou if config.loss == "ciou" else giou)(found, truth))
 
     wanted = ops.cast(targets.classes[:, :, None, None] == ops.arange(channels - 5), "float32")
     if decoding.has_softmax(config):
@@ -105,7 +108,11 @@ def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, T
         classes = ops.sum(_cross_entropy(wanted, answer[..., 5:]), axis=-1)
 
     answers = ops.segment_sum(ops.ravel(targets.weights), ops.ravel(slots), batch * predictions)
-    far = best_iou(decoding.decode_boxes(raw, priors), targets.boxes) <= config.ignore_iou
+    # Near an untaught box nothing is background, even if the recipe ignores nothing else.
+    shields, threshold = targets.boxes, config.ignore_iou
+    if threshold == 1:
+        shields, threshold = ops.where(targets.classes[..., None] < 0, shields, 0.0), 0.5
+    far = best_iou(decoding.decode_boxes(raw, priors), shields) <= threshold
     background = far & (ops.reshape(answers, (batch, predictions)) == 0)
 
     def over_background(per_prediction: Tensor) -> Tensor:
@@ -114,13 +121,23 @@ def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, T
     # Darknet applies each error to the logit, which is the gradient of cross-entropy. The squared
     # errors that the paper prints do not train, and are only reported.
     noobj = LAMBDA_NOOBJ if config.loss == "squared" else 1.0
-    misses = total(_cross_entropy(1.0, answer[..., 4]))
-    confidence_error = ops.square(ops.sigmoid(answer[..., 4]) - _iou_and_union(found, truth)[0])
+    iou = ops.stop_gradient(_iou_and_union(found, truth)[0])
+    if config.loss == "quality":
+        # Each object counts once however many predictions it has, and for less in a crowd.
+        shares = ops.maximum(ops.sum(targets.weights, axis=2, keepdims=True), 1)
+        crowd = ops.sum(ops.max(targets.weights, axis=2, keepdims=True), axis=1, keepdims=True)
+        weight = ops.maximum(crowd, 1) ** -CROWD_POWER
+        box, classes = QUALITY_BOX_GAIN * box * weight / shares, classes * weight / shares
+        objectness = total(_cross_entropy(iou, answer[..., 4]) * weight)
+    else:
+        objectness = total(_cross_entropy(1.0, answer[..., 4]))
+    objectness += noobj * over_background(ops.softplus(raw[..., 4]))
+    confidence_error = ops.square(ops.sigmoid(answer[..., 4]) - iou)
     class_error = ops.square(decoding.class_probabilities(answer, config) - wanted)
     lost = (targets.classes >= 0) & (ops.sum(targets.weights, axis=-1) == 0)
     return {
         "loss/box": total(box),
-        "loss/object": misses + noobj * over_background(ops.softplus(raw[..., 4])),
+        "loss/object": objectness,
         "loss/class": total(classes),
         "paper_error/coord": LAMBDA_COORD * total(offset_error + size_error),
         "paper_error/iou": total(confidence_error)

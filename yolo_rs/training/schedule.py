@@ -12,7 +12,13 @@ def learning_rate(config: Config, num_classes: int, progress: float) -> float:
     warmth = (
         (step / config.warmup_steps) ** config.warmup_power if step < config.warmup_steps else 1
     )
-    return config.learning_rate * warmth * 0.1 ** sum(progress > float(d) for d in config.drops)
+    decay = max(1 - progress, 0.01) if config.linear_decay else 1
+    return (
+        config.learning_rate
+        * warmth
+        * decay
+        * 0.1 ** sum(progress > float(d) for d in config.drops)
+    )
 
 
 @dataclasses.dataclass

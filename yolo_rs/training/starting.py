@@ -1,13 +1,14 @@
-"""--init: starting weights from a run of ours or from a Darknet file."""
+"""Starting weights: from a run of ours, a Darknet file or ImageNet."""
 
 from pathlib import Path
 
 import keras
 
 from yolo_rs import console
+from yolo_rs.config import Config
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
-from yolo_rs.networks import darknet, weights
+from yolo_rs.networks import darknet, pretrained, weights
 from yolo_rs.networks.blocks import convolutions
 from yolo_rs.runs import ModelInfo, Run
 
@@ -21,6 +22,18 @@ def _spans(names: list[str], order: list[str]) -> str:
         else:
             spans.append([name])
     return ", ".join(f"{s[0]} to {s[-1]}" if len(s) > 2 else ", ".join(s) for s in spans) or "none"
+
+
+def load_backbone(model: keras.Model, config: Config) -> None:
+    path = pretrained.find(config)
+    result = weights.transfer(pretrained.read_weights(path), model)
+    if lacking := [name for name in result.fresh if name.startswith(("conv1", "layer"))]:
+        raise UserError(
+            f"{path} is no {config.network}, as it lacks {lacking[0]}: see --pretrained."
+        )
+    console.say(
+        f"Filled the backbone's {len(result.filled)} layers from {config.pretrained or 'ImageNet'}."
+    )
 
 
 def initialise(model: keras.Model, info: ModelInfo) -> weights.Transfer:

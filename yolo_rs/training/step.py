@@ -6,8 +6,9 @@ import tensorflow as tf
 from yolo_rs import backend
 from yolo_rs.config import Config
 from yolo_rs.networks import decoding
-from yolo_rs.pipeline.assign import Targets
+from yolo_rs.pipeline.assign import Targets, slots_per_box
 from yolo_rs.training import losses
+from yolo_rs.training.optimizers import make_optimizer
 
 Figures = dict[str, tf.Tensor]
 
@@ -23,12 +24,9 @@ class TrainStep:
 
     def __init__(self, model: keras.Model, config: Config) -> None:
         self.model, self.config = model, config
-        self.optimizer = keras.optimizers.SGD(0.0, config.momentum, clipnorm=config.clip_norm)
-        if model.compute_dtype == "float16":
-            self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
-        self.optimizer.build(model.trainable_variables)
+        self.optimizer = make_optimizer(model, config)
 
-        batch, size, anchors = config.batch_size, config.image_size, len(config.anchor_sizes)
+        batch, size, anchors = config.batch_size, config.train_size, slots_per_box(config)
         targets = Targets(
             boxes=tf.TensorSpec((batch, None, 4)),
             classes=tf.TensorSpec((batch, None), tf.int32),

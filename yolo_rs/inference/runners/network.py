@@ -10,7 +10,7 @@ from yolo_rs.inference import nms
 from yolo_rs.networks import build, decoding, folding
 
 # A smaller network gains a tenth at most from 16 bits. In float32 it equals its export.
-MIN_GFLOP_FOR_HALF = 20
+MIN_GFLOP_FOR_HALF = 10
 
 
 def candidates_function(model: keras.Model, config: Config, jit_compile: bool) -> tf.function:

@@ -1,0 +1,127 @@
+"""The fast recipe, and the pretrained backbones."""
+
+import huggingface_hub
+import keras
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import picture, record
+
+from yolo_rs.config import load_config
+from yolo_rs.datasets import fitting
+from yolo_rs.errors import UserError
+from yolo_rs.evaluation.scoring import evaluate
+from yolo_rs.networks import build_network, decoding, pretrained, resnet
+from yolo_rs.networks.blocks import convolutions
+from yolo_rs.pipeline.assign import assign
+from yolo_rs.pipeline.source import Source
+from yolo_rs.runs import Run
+from yolo_rs.training import starting
+from yolo_rs.training.job import train
+from yolo_rs.training.optimizers import FineTuningAdam
+
+FAST = load_config("fast", anchors="16x16,32x32,64x64,128x128")
+
+
+@pytest.fixture(scope="module")
+def timm_folder(tmp_path_factory):
+    """Random ResNet-18 weights in timm's form. Each batch norm halves, and then adds 0.1."""
+    random, stored = np.random.default_rng(0), {}
+    for conv in convolutions(build_network(FAST, 1))[:20]:
+        name, shape = conv.name.replace("_", "."), np.array(conv.kernel.shape)[[3, 2, 0, 1]]
+        stored[f"{name}.weight"] = random.normal(0, (4 / shape[1:].prod()) ** 0.5, shape)
+        norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+        for key, value in {"weight": 1, "running_var": 4, "running_mean": 2, "bias": 1.1}.items():
+            stored[f"{norm}.{key}"] = np.full(conv.filters, value)
+    folder = tmp_path_factory.mktemp("timm")
+    stored = {key: value.astype(np.float32) for key, value in stored.items()}
+    safetensors.numpy.save_file(stored, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("network", "kernels"), [("resnet18", 11_166_912), ("resnet50", 23_454_912)]
+)
+def test_backbones_have_the_published_size(network, kernels):
+    images = keras.Input((64, 64, 3))
+    model = keras.Model(images, resnet.backbone(images, network)[32])
+    assert sum(np.prod(conv.kernel.shape) for conv in convolutions(model)) == kernels
+
+
+def test_batch_norm_is_folded_on_loading(timm_folder):
+    stored = safetensors.numpy.load_file(timm_folder / "model.safetensors")["layer2.0.conv1.weight"]
+    arrays = pretrained.read_weights(timm_folder / "model.safetensors")
+    np.testing.assert_allclose(
+        arrays["layer2_0_conv1/kernel"][0, 2, 5], stored[:, 5, 0, 2] / 2, 1e-5
+    )
+    np.testing.assert_allclose(arrays["layer2_0_downsample_0/bias"], 0.1, 1e-4)
+
+
+def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(timm_folder, monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(UserError, match="huggingface.co/nobody/nothing/.*--pretrained"):
+        pretrained.find(load_config("fast", pretrained="nobody/nothing"))
+    config = load_config("fast", network="resnet50", pretrained=timm_folder)
+    with pytest.raises(UserError, match="is no resnet50"):
+        starting.load_backbone(build_network(config, 1), config)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "side", "size"),
+    [(48, 100, 1024, 512), (48, 512, 1024, 416), (8, 100, 640, 640), (600, 600, 1024, 128)],
+)
+def test_the_input_size_follows_the_objects(small, large, side, size):
+    records = [record([[0, 0, small, small], [0, 0, large, large]], [0, 1], size=(side, side))]
+    assert fitting.with_image_size(FAST, records).image_size == size
+    assert fitting.with_image_size(load_config("fast", image_size=320), records).image_size == 320
+
+
+def test_a_box_takes_its_four_nearest_cells_on_anchors_of_near_size():
+    targets = assign(np.float32([[89, 39, 113, 63]]), np.int32([0]), FAST)  # Centred at (101, 51).
+    chosen = decoding.priors(FAST, 256)[targets.slots.numpy()[targets.weights.numpy() > 0]]
+    fine = {(x, y, 4) for x in (96, 100) for y in (48, 52)}
+    assert {*map(tuple, chosen[:, [0, 1, 4]])} == fine | {
+        (x, y, 8) for x in (96, 104) for y in (40, 48)
+    }
+
+
+def test_rare_classes_are_drawn_more_often(tmp_path):
+    image = picture(tmp_path / "a.png")
+    records = [record([[0, 0, 9, 9]], [int(i == 0)], image=image) for i in range(20)]
+    source = Source(records, load_config("fast", balance=1, image_size=32))
+    # Four crops in five are placed on an object, half of those on the rare class.
+    assert np.mean([source.draw(i, 0)[2][0] for i in range(600)]) == pytest.approx(0.41, abs=0.06)
+
+
+def test_pretrained_filters_move_in_proportion_to_their_size():
+    start = np.ones((1, 1, 4, 2), np.float32) * np.float32([0.01, 1])
+    old, fresh = keras.Variable(start), keras.Variable(start)
+    optimizer = FineTuningAdam([old], clipnorm=10)
+    optimizer.learning_rate = 0.1
+    optimizer.apply([keras.ops.ones(start.shape)] * 2, [old, fresh])
+    np.testing.assert_allclose(start - old.numpy(), 0.15 * start, 1e-3)
+    np.testing.assert_allclose(start - fresh.numpy(), 0.1, 1e-3)
+
+
+def test_fast_trains_scores_and_exports(timm_folder, shapes, tmp_path):
+    settings = {"pretrained": timm_folder, "crop_size": 64, "batch_size": 4, "precision": "float32"}
+    trained = train("fast", data=shapes, workdir=tmp_path, steps=150, **settings)
+    assert trained["map50"] > 0.5
+    assert evaluate(tmp_path / "export", shapes)["map50"] == pytest.approx(
+        trained["map50"], abs=0.01
+    )
+    before, after = (
+        pretrained.read_weights(timm_folder / "model.safetensors"),
+        Run(tmp_path).weights(),
+    )
+    for name, frozen in (("layer1_1_conv2/kernel", True), ("layer2_0_conv1/kernel", False)):
+        assert np.array_equal(before[name], after[name]) == frozen
+
+
+def test_the_demo_learns_scenes_that_it_has_not_seen(tmp_path, capsys):
+    assert "synthetic" in train("demo", workdir=tmp_path, steps=400)["title"]
+    assert "are synthetic" in capsys.readouterr().err
+    assert evaluate(tmp_path, tmp_path / "scenes", "test")["map50"] >= 0.9

@@ -1,0 +1,49 @@
+"""The optimisers. The loop sets their rate at every step."""
+
+import keras
+from keras import ops
+
+from yolo_rs.config import Config
+from yolo_rs.networks.layers import Tensor
+
+# The rate's factor for a pretrained filter, times its RMS, and for a pretrained bias.
+_FILTER_RATE, _BIAS_RATE = 1.5, 0.1
+
+
+class FineTuningAdam(keras.optimizers.Adam):
+    """Adam, whose steps for a pretrained filter are in proportion to that filter's size.
+
+    Adam moves every weight by about the rate. That suits fresh layers, and would erase pretrained
+    ones, whose weights are small and differ in scale from filter to filter.
+    """
+
+    def __init__(self, pretrained: list[keras.Variable], clipnorm: float) -> None:
+        super().__init__(0.0, beta_2=0.99, clipnorm=clipnorm)
+        self._pretrained = {variable.path for variable in pretrained}
+        self._relative: dict[int, bool] = {}
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self._relative = {i: v.path in self._pretrained for i, v in enumerate(variables)}
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        if self._relative[self._get_variable_index(variable)]:
+            if len(variable.shape) == 4:
+                learning_rate *= _FILTER_RATE * ops.sqrt(
+                    ops.mean(ops.square(variable), axis=(0, 1, 2))
+                )
+            else:
+                learning_rate *= _BIAS_RATE
+        super().update_step(gradient, variable, learning_rate)
+
+
+def make_optimizer(model: keras.Model, config: Config) -> keras.Optimizer:
+    if config.optimizer == "adam":
+        pretrained = [v for v in model.trainable_variables if v.path.startswith("layer")]
+        optimizer = FineTuningAdam(pretrained, config.clip_norm)
+    else:
+        optimizer = keras.optimizers.SGD(0.0, config.momentum, clipnorm=config.clip_norm)
+    if model.compute_dtype == "float16":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    optimizer.build(model.trainable_variables)
+    return optimizer
