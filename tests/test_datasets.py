@@ -27,7 +27,7 @@ def test_each_repair_is_made_and_counted_with_its_file(tmp_path):
 
 
 def test_spellings_of_a_class_are_one(tmp_path):
-    for i, name in enumerate(["Storage-Tank", "storage tank", "storagetank", "storage tank"]):
+    for i, name in enumerate(["Storage-Tank", "storage\xa0tank", "storagetank", "storage\xa0tank"]):
         voc_image(tmp_path / f"{i}.jpg", (name, 1, 2, 30, 40))
     assert load_dataset(tmp_path).classes == ("storage tank",)
 

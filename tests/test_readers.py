@@ -254,6 +254,7 @@ def test_csv_as_spreadsheets_save_it(content, tmp_path):
         (CSV_HEADER.replace(",", ";") + "a.jpg;ship;20;10;1.060;50", "line 2: 1.060 may be"),
         (CSV_HEADER + "a.jpg,ship,0.1,0.1,0.3,0.5", "shares of the image"),
         ("a.jpg,ship,20,10,60,50", "no header"),
+        (CSV_HEADER.replace("label", "Species") + "a.jpg,ship,20,10,60,50", "if Species holds"),
         (CSV_HEADER.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -268,6 +269,21 @@ def test_two_layouts_are_both_named_and_format_decides(tmp_path):
     with pytest.raises(UserError, match="--format=yolo or --format=voc"):
         load_dataset(tmp_path)
     assert load_dataset(DataConfig(data=str(tmp_path), format="voc")).classes == ("boat",)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", "ship 0.2 0.3 0.2 0.4", "line 1"),
+        ("a.txt", YOLO_LINE.encode("utf-16"), "not UTF-8"),
+        ("boxes.csv", "image,label,x,y,w,h", "no header"),
+    ],
+)
+def test_labels_that_fit_no_layout_get_their_cause(name, content, cause, tmp_path):
+    picture(tmp_path / "a.jpg")
+    write(tmp_path / name, content)
+    with pytest.raises(UserError, match=f"{name}.*{cause}"):
+        load_dataset(tmp_path)
 
 
 def test_no_labels_says_where_it_looked(tmp_path):

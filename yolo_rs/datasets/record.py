@@ -101,9 +101,14 @@ class Dataset:
     ids: dict[tuple[str, str], str]  # COCO's: ("category", id) or (split, image id) to a name.
 
 
+def tidy_name(name: str) -> str:
+    """A class name on one line, with plain spaces and no control characters."""
+    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", name).strip()
+
+
 def class_key(name: str) -> str:
     """Equal for names that differ only in case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(r"[ _-]", "", unicodedata.normalize("NFKC", tidy_name(name))).casefold()
 
 
 def class_indices(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_rs import console
 from yolo_rs.datasets.folder import Folder
-from yolo_rs.datasets.record import Entry, Listing, Notes, Record, class_key
+from yolo_rs.datasets.record import Entry, Listing, Notes, Record, class_key, tidy_name
 from yolo_rs.imagery import photos
 
 # Rounding in a label file moves an edge by less than this many pixels. That is no fault.
@@ -26,7 +26,7 @@ def name_classes(listing: Listing) -> tuple[tuple[str, ...], dict[str, int]]:
     spellings.sort(key=lambda name: (int(name) if name.isdecimal() else -1, class_key(name)))
     classes: dict[str, str] = {}
     for name in listing.classes + spellings:
-        classes.setdefault(class_key(name), name.strip())
+        classes.setdefault(class_key(name), tidy_name(name))
     places = {key: i for i, key in enumerate(classes)}
     return tuple(classes.values()), {name: places[class_key(name)] for name in used}
 
@@ -102,7 +102,7 @@ def _measure(folder: Folder, entries: list[Entry]) -> dict[str, tuple[tuple[int,
 def repair(folder: Folder, listing: Listing) -> tuple[tuple[str, ...], dict[str, Record]]:
     """The classes, and a record for each usable `Entry.image`."""
     classes, places = name_classes(listing)
-    respelt = {name for name, place in places.items() if name.strip() != classes[place]}
+    respelt = {name for name, place in places.items() if tidy_name(name) != classes[place]}
     merged: dict[str, Entry] = {}
     for entry in listing.entries:
         if earlier := merged.get(entry.image):

@@ -25,6 +25,7 @@ COLUMNS = {
     "split": "split subset set",
     "difficult": "difficult",
 }
+_KNOWN_NAMES = {"", *" ".join(COLUMNS.values()).split()}
 MAX_TITLE_ROWS = 30
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
@@ -42,8 +43,12 @@ def as_text(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) else cell
 
 
+def _plain(cell: str) -> str:
+    return re.sub(r"\(.*\)|[\W_]", "", cell.lower())
+
+
 def _columns(header: list[str]) -> dict[str, int] | None:
-    names = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in header]
+    names = [_plain(cell) for cell in header]
     found = {}
     for column, aliases in COLUMNS.items():
         if name := next((alias for alias in aliases.split() if alias in names), None):
@@ -105,6 +110,12 @@ def read_rows(path: str) -> list[Row]:
             "add or correct it."
         )
     delimiter, start, header, columns = found
+    others = [cell.strip() for cell in header if _plain(cell) not in _KNOWN_NAMES]
+    if "label" not in columns and others:
+        raise UserError(
+            f"{path} has no label column: if {others[0]} holds the class, name it label; if there "
+            "is one class, add that column."
+        )
     body = itertools.islice(io.StringIO(content), start, None)
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     numeric = [c for c in columns if c not in ("image", "label", "split", "difficult")]

@@ -31,6 +31,12 @@ def recognise(folder: Folder) -> str:
             + " or ".join(f"--format={name}" for name in found)
             + "."
         )
+    # Files that ought to be labels go to their likely reader, which names the line at fault.
+    for extension, name in (("txt", "yolo"), ("xml", "voc")):
+        if not found and any(map(folder.has_image, folder.all_files(extension))):
+            return name
+    if not found and folder.images and folder.all_files("csv"):
+        return "csv"
     if not found:
         raise UserError(
             f"No labels found in {folder.root} or below it, beside {len(folder.images)} images: "

@@ -41,6 +41,8 @@ def _read_file(folder: Folder, path: str, listing: Listing) -> None:
     split = split_in(stem(path)) or folder.split_of(path) or ""
     try:
         names = {str(item["id"]): str(item["name"]) for item in content["categories"]}
+        if any(item["name"] in ("", None) for item in content["categories"]):
+            raise ValueError("a category has no name")
         entries: dict[str, Entry] = {}
         for number, item in enumerate(content["images"], 1):
             where = f"image {number}"

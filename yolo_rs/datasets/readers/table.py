@@ -18,8 +18,8 @@ def fits(folder: Folder) -> bool:
 
 def read(folder: Folder) -> Listing:
     listing = Listing([])
-    named = [folder.index] if folder.index else []
-    for path in named or filter(_is_table, folder.all_files("csv", "tsv")):
+    paths = folder.files("csv", "tsv") or [*filter(None, [folder.index])]
+    for path in [*filter(_is_table, paths)] or paths:
         entries: dict[str, Entry] = {}
         file_split = split_in(stem(path)) or folder.split_of(path)
         for row in spreadsheet.read_rows(path):
