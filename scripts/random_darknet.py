@@ -23,7 +23,7 @@ def write_weights(cfg: Path, path: Path, convolutions: int | None = None) -> Non
         width = widths[-1] if widths else 3
         if kind == "convolutional":
             filters, fan_in = int(settings["filters"]), width * int(settings["size"]) ** 2
-            parts, gain = [random.normal(0, 0.1, filters)], 1.0
+            parts, gain = [random.normal(0, 0.1, filters)], 0.5
             if settings.get("batch_normalize") == "1":
                 gamma, variance = random.uniform(0.8, 1.2, (2, filters))
                 parts += [gamma, random.normal(0, 0.1, filters), variance]

@@ -5,6 +5,8 @@ the first predicts (8, 8, 24, 24), and every probability is a half.
 """
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -100,3 +102,25 @@ def test_the_fast_recipes_loss():
     objectness = -math.log(3 / 4) / 3 - 2 * math.log(1 / 4) / 3 - math.log(1 / 4)
     expected = [1.5 * 5 * (1 - 1 / 3 + 32 / 320), objectness, math.log(3)]
     assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
+
+
+CROWDED = """
+import numpy as np, tensorflow as tf
+from yolo_rs.config import load_config
+from yolo_rs.pipeline.assign import assign
+from yolo_rs.training import losses
+config, corners = load_config("rsod_dense"), np.random.default_rng(0).uniform(0, 400, (1000, 2))
+targets = assign(np.float32(np.hstack([corners, corners + 12])), np.zeros(1000, np.int32), config)
+batch = tf.nest.map_structure(lambda x: tf.stack([x] * 8), targets)
+loss = tf.function(losses.detection_loss, jit_compile=True)(tf.zeros((8, 43095, 9)), batch, config)
+print(float(loss["loss/class"]), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_batch_of_8000_boxes_needs_little_memory():
+    done = subprocess.run([sys.executable, "-c", CROWDED], capture_output=True, check=True)
+    class_loss, peak_kb = map(float, done.stdout.split())
+    assert class_loss == pytest.approx(1000 * 4 * LN2, rel=1e-4)
+    # TensorFlow itself takes under 1 GB. One array of predictions × boxes would add 1.4 GB.
+    assert peak_kb < 2e6

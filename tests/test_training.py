@@ -115,9 +115,9 @@ def test_a_run_leaves_scores_a_report_and_summaries(fitted):
 @pytest.mark.parametrize(
     ("preset", "more"),
     [
-        ("rsod_dense", {"steps": 300}),
-        ("nwpu_repdarknet", {"steps": 300, "momentum": 0.9}),
-        ("yolov2", {"steps": 300}),
+        ("rsod_dense", {"steps": 200}),
+        ("nwpu_repdarknet", {"steps": 200, "momentum": 0.9}),
+        ("yolov2", {"steps": 200}),
     ],
 )
 def test_each_family_fits_and_finds_again_after_export(preset, more, shapes, tmp_path):

@@ -1,12 +1,13 @@
 """What all commands share: --help, flags, and how they end on a mistake."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from yolo_rs import options
+from yolo_rs import files, options
 from yolo_rs.errors import UserError
 
 
@@ -19,6 +20,8 @@ def run(
 ) -> int:
     """Calls `act` with the given flags and the other arguments. Returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8 in any locale, as files are.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     if {"-h", "--help", "--helpfull"} & {*arguments}:
         print(f"{usage}\nFlags:\n{options.describe(flags)}")
         return 0
@@ -41,11 +44,9 @@ def run(
 
 
 def output_folder(flag: str, value: str) -> Path | None:
-    """The folder that a flag names. It is checked before the work, and made after it."""
+    """The folder that a flag names, if it names one."""
     if not value:
         return None
     folder = Path(value).expanduser()
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UserError(f"--{flag} cannot be written, as {existing} is a file or is read-only.")
+    files.require_writable(folder, flag)
     return folder

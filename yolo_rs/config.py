@@ -75,7 +75,7 @@ class Config(DataConfig):
         "squared", "The first paper's loss, YOLOv3's, YOLOv4's two, or the fast recipe's."
     )
     ignore_iou: float = option(
-        0.5, "Predictions above this IoU are not taught as background.", 0, 1
+        0.5, "Above this IoU with a box, a prediction is not background.", 0, 1
     )
     assign_iou: float = option(1.0, "Also assign every anchor above this shape IoU.", 0, 1)
 

@@ -8,7 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from yolo_rs.errors import UserError
+
 PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def require_writable(folder: Path, flag: str) -> None:
+    """Checks before long work that `folder` can be made, and does not make it."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UserError(
+            f"--{flag} cannot be written, as {existing} is a file or is read-only: name another."
+        )
 
 
 @contextlib.contextmanager

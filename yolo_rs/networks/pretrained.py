@@ -40,7 +40,7 @@ def find(config: Config) -> Path:
 
 def read_weights(path: Path) -> dict[str, Array]:
     """A timm ResNet's convolutions under our names, each with its batch norm folded in."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     try:
         stored = safetensors.numpy.load_file(path)
         for key, kernel in stored.items():

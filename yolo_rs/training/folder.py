@@ -2,10 +2,9 @@
 
 import dataclasses
 import json
-import os
 from pathlib import Path
 
-from yolo_rs import console
+from yolo_rs import console, files
 from yolo_rs.config import Config
 from yolo_rs.datasets import splits
 from yolo_rs.errors import UserError
@@ -27,16 +26,12 @@ def check_place(config: Config) -> None:
     data = Path(config.data).expanduser().resolve()
     if config.data and not config.workdir and run.folder.resolve().is_relative_to(data):
         raise UserError(f"{run.folder} would lie inside the data set: give --workdir elsewhere.")
-    if run.folder.is_file():
-        raise UserError(f"--workdir={run.folder} is a file: name a folder.")
+    files.require_writable(run.folder, "workdir")
     if run.folder.is_dir() and not run.info_file.exists():
         ours = [run.best_weights, run.final_weights, run.history_file, run.checkpoints, run.report]
         for path in (*ours, run.export, run.split_file, run.settings_file):
             if path.exists():
                 raise UserError(f"{path} is in the way and is not a run's: give another --workdir.")
-    existing = next(path for path in (run.folder, *run.folder.parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UserError(f"{run.folder} cannot be written: give another --workdir.")
 
 
 def has_work(run: Run) -> bool:
@@ -52,6 +47,11 @@ def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
 
     if stored.classes != info.classes:
         raise refuse(f"the classes {', '.join(stored.classes)}, not {', '.join(info.classes)}")
+    if run.split_file.exists():
+        old, new = json.loads(run.split_file.read_bytes()), splits.as_stored(split)
+        for side in new:
+            if differing := sorted(old[side].items() ^ new[side].items()):
+                raise refuse(f"other {side} images, {differing[0][0]} among them")
     before, now = dataclasses.asdict(stored.config), dataclasses.asdict(info.config)
     changed = {
         name: f"--{name}={before[name]}, not {now[name]}"
@@ -62,12 +62,8 @@ def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
     finished = run.history_file.exists() and not longer
     if fixed := [text for name, text in changed.items() if finished or name not in _ADJUSTABLE]:
         raise refuse("; ".join(fixed[:4]))
-    if not run.split_file.exists() or not any(run.checkpoints.glob("step-*")) and not finished:
+    if not finished and not any(run.checkpoints.glob("step-*")):
         raise refuse("weights but no checkpoint to go on from")
-    old, new = json.loads(run.split_file.read_bytes()), splits.as_stored(split)
-    for side in new:
-        if differing := sorted(old[side].items() ^ new[side].items()):
-            raise refuse(f"other {side} images, {differing[0][0]} among them")
     for text in changed.values():
         console.say(f"The run had {text}. It goes on with the new value.")
     return finished

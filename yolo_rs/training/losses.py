@@ -83,7 +83,7 @@ def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, T
     def total(per_slot: Tensor) -> Tensor:
         return ops.sum(ops.where(targets.weights > 0, per_slot * targets.weights, 0.0)) / batch
 
-    # The predictions that may answer for each box: [batch, n, anchors, ...].
+    # The predictions that may answer for each box: [batch, n, slots, ...].
     answer = ops.take(ops.reshape(raw, (-1, channels)), slots, axis=0)
     prior, boxes = ops.take(priors, targets.slots, axis=0), targets.boxes[:, :, None]
     found = ops.unstack(decoding.decode_boxes(answer, prior), 4, axis=-1)

@@ -19,15 +19,10 @@ class FineTuningAdam(keras.optimizers.Adam):
 
     def __init__(self, pretrained: list[keras.Variable], clipnorm: float) -> None:
         super().__init__(0.0, beta_2=0.99, clipnorm=clipnorm)
-        self._pretrained = {variable.path for variable in pretrained}
-        self._relative: dict[int, bool] = {}
-
-    def build(self, variables: list[keras.Variable]) -> None:
-        super().build(variables)
-        self._relative = {i: v.path in self._pretrained for i, v in enumerate(variables)}
+        self._pretrained = {self._var_key(variable) for variable in pretrained}
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        if self._relative[self._get_variable_index(variable)]:
+        if self._var_key(variable) in self._pretrained:
             if len(variable.shape) == 4:
                 learning_rate *= _FILTER_RATE * ops.sqrt(
                     ops.mean(ops.square(variable), axis=(0, 1, 2))

@@ -9,7 +9,7 @@ from yolo_rs.config import Config
 from yolo_rs.inference import nms
 from yolo_rs.networks import build, decoding, folding
 
-# A smaller network gains a tenth at most from 16 bits. In float32 it equals its export.
+# A smaller network gains little from 16 bits. In float32 it equals its export.
 MIN_GFLOP_FOR_HALF = 10
 
 
