@@ -19,6 +19,11 @@ def export(
     """Exports a run's best weights in float32. Returns the new version's folder."""
     run, base = runs.Run(model), Path(output).expanduser()
     info, folded = run.info(), folding.fold(weights.load_network(run))
+    for layer in folded.layers:
+        if isinstance(layer, folding.FoldedConv):
+            # A tensor is stored once, in the outer graph. An array would be copied into every
+            # function that leads to it, which takes gigabytes for a full network.
+            layer.kernel = tf.constant(layer.kernel)
     taken = [int(path.name) for path in base.glob("*") if path.name.isdecimal()]
     version = base / str(max(taken, default=0) + 1)
     # The server loads any folder with an integer name, complete or not.

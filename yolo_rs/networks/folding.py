@@ -29,10 +29,10 @@ class FoldedConv(layers.Layer):
             gamma, beta, mean, variance = norm.get_weights()
             gain = gamma / np.sqrt(variance + norm.epsilon)
             self.kernel, self.bias = self.kernel * gain, beta - mean * gain
+        self.kernel, self.bias = (w.astype(self.compute_dtype) for w in (self.kernel, self.bias))
 
     def call(self, x: Tensor) -> Tensor:
-        kernel, bias = (w.astype(self.compute_dtype) for w in (self.kernel, self.bias))
-        return ops.conv(x, kernel, self.strides, self.padding) + bias
+        return ops.conv(x, self.kernel, self.strides, self.padding) + self.bias
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[0], *self.output_size)
