@@ -31,7 +31,8 @@ from yolo_rs.datasets import load_dataset
 from yolo_rs.datasets.folder import Folder
 from yolo_rs.datasets.readers import voc
 from yolo_rs.errors import UserError
-from yolo_rs.imagery import photos
+from yolo_rs.imagery import sources
+from yolo_rs.imagery.bands import Bands
 
 
 def compare(sides: dict[str, Callable[[], object]], rounds: int, warm_up: int = 1) -> None:
@@ -109,7 +110,7 @@ def inference(config: Config) -> None:
     from yolo_rs.runs import ModelInfo
 
     dataset, size = load_dataset(config), config.image_size
-    image = photos.letterbox(photos.read(dataset.records[0].image), size)[0]
+    image = sources.open_image(dataset.records[0].image, Bands()).letterbox(size)[0].pixels
     cfg = Path(os.environ["YOLO_RS_DATA"], "darknet/yolov3.cfg")
     with tempfile.TemporaryDirectory() as folder:
         random_darknet.write_weights(cfg, Path(folder, "random.weights"))

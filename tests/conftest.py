@@ -5,7 +5,7 @@ import pytest
 from helpers import TINY, write_shapes
 from hypothesis import settings
 
-from yolo_rs import backend  # noqa: F401  (before any test imports TensorFlow)
+from yolo_rs import backend  # Before any test imports TensorFlow.
 from yolo_rs.training.job import train
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -39,3 +39,8 @@ def fitted(shapes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "fitted"
     train(data=shapes, workdir=folder, steps=500, **TINY)
     return folder
+
+
+@pytest.fixture(scope="session")
+def served(fitted):
+    return backend.tf.saved_model.load(str(fitted / "export/1"))

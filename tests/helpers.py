@@ -2,13 +2,18 @@
 
 import importlib
 import itertools
+import json
 
 import cv2
 import numpy as np
+import rasterio
 from PIL import Image
+from rasterio.warp import transform_geom
 
 from yolo_rs.datasets.record import Record
-from yolo_rs.inference.detector import Detections
+from yolo_rs.imagery import sources
+from yolo_rs.imagery.bands import Bands
+from yolo_rs.inference.detections import Detections
 
 # The names test that users' text stays text wherever it goes.
 SHAPE_CLASSES = ("=1+1", "<b>$\\x$")
@@ -17,6 +22,8 @@ UNAUGMENTED |= {"hue": 0, "saturation": 1, "exposure": 1}
 SMALL = {"width": 0.125, "image_size": 96, "anchors": "auto", "batch_size": 8, "micro_batch": 8}
 SMALL |= {"precision": "float32", **UNAUGMENTED}
 TINY = {"config": "rsod_yolov3_tiny", "learning_rate": 0.003, **SMALL}
+
+UTM = rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 6_000_000)
 
 _seeds = itertools.count()
 
@@ -43,6 +50,45 @@ def picture(path, size=(200, 100), **options):
     pixels = np.random.default_rng(next(_seeds)).integers(0, 255, (size[1], size[0], 3), np.uint8)
     Image.fromarray(pixels).save(path, **options)
     return path
+
+
+def letterbox(image, size):
+    view, place = sources.open_image(image, Bands()).letterbox(size)
+    return view.pixels, place
+
+
+def geotiff(path, values, transform=UTM, crs="EPSG:32633", roles=None, **options):
+    """`values` is [height, width] or [height, width, bands]."""
+    values = np.moveaxis(np.atleast_3d(values), 2, 0)
+    count, height, width = values.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shape = {"width": width, "height": height, "count": count, "dtype": values.dtype}
+    options.setdefault("photometric", "minisblack")
+    with rasterio.open(
+        path, "w", "GTiff", crs=crs, transform=transform, **shape, **options
+    ) as file:
+        if roles:
+            file.colorinterp = [rasterio.enums.ColorInterp[role] for role in roles]
+        file.write(values)
+    return path
+
+
+def geojson(path, boxes, transform=UTM, crs="EPSG:32633", to=None, **fields):
+    """Boxes in a scene's pixels as features, in its CRS or in another."""
+    features = []
+    for i, (x1, y1, x2, y2) in enumerate(np.array(boxes).tolist()):
+        ring = [transform * xy for xy in [(x1, y1), (x2, y1), (x2, y2), (x1, y2), (x1, y1)]]
+        shape = transform_geom(crs, to or crs, {"type": "Polygon", "coordinates": [ring]})
+        properties = {name: values[i] for name, values in fields.items()}
+        features.append({"type": "Feature", "geometry": shape, "properties": properties})
+    named = {"type": "name", "properties": {"name": to or crs}}
+    return write(
+        path, json.dumps({"type": "FeatureCollection", "crs": named, "features": features})
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def voc(*objects, size=(200, 100), more=""):

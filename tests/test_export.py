@@ -7,12 +7,14 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import command, lattice, write
+from helpers import command, lattice, letterbox, write
 from PIL import Image
 
 import yolo_rs
+from yolo_rs.config import load_config
 from yolo_rs.exporting import images, signatures
-from yolo_rs.imagery import photos
+from yolo_rs.imagery import photos, sources
+from yolo_rs.imagery.bands import Bands
 from yolo_rs.inference import nms
 
 # As TF Serving does it: a session, tensor names, and none of our code.
@@ -31,11 +33,6 @@ print(json.dumps({k: [str(v.dtype), v.tolist()] for k, v in found.items()}, defa
 """
 
 
-@pytest.fixture(scope="module")
-def served(fitted):
-    return tf.saved_model.load(str(fitted / "export/1"))
-
-
 def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
     source = Image.open(shapes / "images/0.png")
     kinds = {"a.jpg": source.resize((803, 961)), "b.png": source.convert("RGBA")}
@@ -52,7 +49,7 @@ def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
     }  # fmt: skip
     outputs = {name: np.array(values) for name, (_, values) in outputs.items()}
     assert outputs["boxes"].shape == (5, 2000, 4) and not outputs["truncated"].any()
-    expected = yolo_rs.load(fitted)(paths)
+    expected = yolo_rs.load(fitted, whole=True)(paths)
     assert len(expected[0]) == 2
     for i, found in enumerate(expected):
         keep = outputs["scores"][i] > 0.25
@@ -67,9 +64,21 @@ def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
 def test_the_graph_sees_the_same_pixels(size, mode, kind, tmp_path):
     noise = np.random.default_rng(0).integers(0, 255, (size[1], size[0], 4), np.uint8)
     Image.fromarray(noise).convert(mode).save(tmp_path / "a", kind)
-    ours = photos.letterbox(photos.read(tmp_path / "a"), 416)[0]
+    ours = letterbox(tmp_path / "a", 416)[0]
     theirs = images.letterbox(images.decode(tf.constant((tmp_path / "a").read_bytes())), 416)[0]
     assert np.abs(theirs.numpy().astype(int) - ours).max() <= 2
+
+
+@pytest.mark.parametrize(("bands", "stretch"), [("4,1,2,3", "2%,98%"), ("2", "100,900")])
+def test_the_graph_picks_and_stretches_bands_as_the_detector_does(bands, stretch):
+    values = np.random.default_rng(0).uniform(0, 1000, (40, 50, 4)).astype(np.float32)
+    values[:9] = np.nan
+    config = load_config(bands=bands, stretch=stretch)
+    image = sources.open_image(values, Bands(tuple(map(int, config.bands)), stretch))
+    ours = image.read((0, 0, 50, 40), 50, 40).pixels
+    assert (
+        np.abs(images.from_bands(tf.constant(values), config).numpy() - ours.astype(int)).max() <= 1
+    )
 
 
 def test_the_graphs_nms_equals_the_detectors():
@@ -99,7 +108,12 @@ def test_export_takes_the_next_version_and_flags_truncation(fitted, shapes, tmp_
     kept = write(tmp_path / "7/theirs", "kept")
     assert command("export", model=fitted, output=tmp_path, limit=1) == 0
     assert capsys.readouterr().out == f"{tmp_path}/8\n" and kept.read_text() == "kept"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "7",
+        "8",
+        "batching.config",
+        "models.config",
+    ]
     loaded = tf.saved_model.load(str(tmp_path / "8"))
     found = loaded.signatures["serving_pixels"](images=photos.read(shapes / "images/0.png")[None])
     assert found["truncated"][0] and found["num_detections"][0] == 1

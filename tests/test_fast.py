@@ -75,8 +75,8 @@ def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(timm_folder, monk
 )
 def test_the_input_size_follows_the_objects(small, large, side, size):
     records = [record([[0, 0, small, small], [0, 0, large, large]], [0, 1], size=(side, side))]
-    assert fitting.with_image_size(FAST, records).image_size == size
-    assert fitting.with_image_size(load_config("fast", image_size=320), records).image_size == 320
+    assert fitting.plan(FAST, records).config.image_size == size
+    assert fitting.plan(load_config("fast", image_size=320), records).config.image_size == 320
 
 
 def test_a_box_takes_its_four_nearest_cells_on_anchors_of_near_size():
@@ -99,7 +99,7 @@ def test_rare_classes_are_drawn_more_often(tmp_path):
 def test_pretrained_filters_move_in_proportion_to_their_size():
     start = np.ones((1, 1, 4, 2), np.float32) * np.float32([0.01, 1])
     old, fresh = keras.Variable(start), keras.Variable(start)
-    optimizer = FineTuningAdam([old], clipnorm=10)
+    optimizer = FineTuningAdam([old], FAST)
     optimizer.learning_rate = 0.1
     optimizer.apply([keras.ops.ones(start.shape)] * 2, [old, fresh])
     np.testing.assert_allclose(start - old.numpy(), 0.15 * start, 1e-3)

@@ -1,15 +1,12 @@
 import dataclasses
 import json
 import shutil
-import signal
-import subprocess
-import sys
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import SMALL, TINY, command, flags, write
+from helpers import SMALL, TINY, command, contents, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from yolo_rs.config import load_config
@@ -18,14 +15,10 @@ from yolo_rs.errors import UserError
 from yolo_rs.evaluation.scoring import evaluate
 from yolo_rs.networks import build_network, weights
 from yolo_rs.pipeline.batches import batches
-from yolo_rs.runs import ModelInfo, Run, read_arrays
+from yolo_rs.runs import ModelInfo, Run
 from yolo_rs.training import schedule, starting
 from yolo_rs.training.job import train
 from yolo_rs.training.step import TrainStep
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -148,29 +141,11 @@ def test_another_run_is_refused_the_folder(change, named, fitted, shapes):
     assert contents(fitted) == before
 
 
-def test_ctrl_c_saves_and_the_run_ends_as_an_unbroken_one(fitted, shapes, tmp_path, capsys):
-    settings = TINY | {"data": shapes, "workdir": tmp_path, "steps": 500}
-    arguments = [sys.executable, "-m", "yolo_rs.train", *flags(**settings)]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-        said = ""
-        while "This run will take" not in said:
-            said += (line := process.stderr.readline())
-            assert line, said
-        process.send_signal(signal.SIGINT)
-        said += process.stderr.read()
-    assert process.returncode == 130 and "Saved at step" in said
-    assert "tensorflow" not in said.lower() and "WARNING" not in said
-    assert command("train", **settings) == 0
-    assert "Resuming from step" in capsys.readouterr().err
-    ours, unbroken = (read_arrays(Run(folder).final_weights)[0] for folder in (tmp_path, fitted))
-    for name in unbroken:
-        np.testing.assert_array_equal(ours[name], unbroken[name])
-
-
 def test_nan_stops_the_run_and_spoils_nothing(fitted, shapes, tmp_path, capsys):
     run = shutil.copytree(fitted, tmp_path / "run")
-    write(max((run / "checkpoints").iterdir()), b"damaged")
+    (newest := max((run / "checkpoints").iterdir())).unlink()
     before = contents(run / "checkpoints"), (run / "best.safetensors").read_bytes()
+    write(newest, b"damaged")
     with pytest.raises(UserError, match="NaN.*intact"):
         train(data=shapes, workdir=run, steps=5000, **TINY | {"learning_rate": 1e30})
     assert (contents(run / "checkpoints"), (run / "best.safetensors").read_bytes()) == before

@@ -1,6 +1,6 @@
 """Object detection in aerial and satellite images."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from yolo_rs.errors import UserError
 
@@ -13,8 +13,15 @@ __version__ = "0.1.0"
 __all__ = ["UserError", "load"]
 
 
-def load(model: "PathLike | None" = None, precision: "Precision" = "auto") -> "Detector":
-    """A detector for a run folder or an export. Call it with a path, an RGB array or a list."""
+def load(
+    model: "PathLike | None" = None, precision: "Precision" = "auto", **viewing: Any
+) -> "Detector":
+    """A detector for a run, an export, a server's address, or by default the shipped model.
+
+    Call it with a path, an RGB array or a list. The keywords are `detect`'s flags `scale`, `whole`,
+    `overlap`, `bands` and `stretch`.
+    """
+    from yolo_rs.config import Viewing
     from yolo_rs.inference import loading  # Keeps `import yolo_rs` and --help quick.
 
-    return loading.load(model, precision)
+    return loading.load(model, precision, Viewing(**viewing))

@@ -10,7 +10,6 @@ from typing import Any
 
 from yolo_rs import command
 from yolo_rs.config import DataConfig, format_anchors, load_config
-from yolo_rs.errors import UserError
 from yolo_rs.options import option
 
 
@@ -20,7 +19,7 @@ class Flags(DataConfig):
     output: str = option("", "A folder for anchors.json and the plot of average IoU against k.")
 
 
-def _anchors(given: dict[str, Any], _: list[str]) -> None:
+def _anchors(given: dict[str, Any], _arguments: list[str]) -> None:
     flags = Flags(**given)
     output = command.output_folder("output", flags.output)
     config = load_config(**{k: v for k, v in given.items() if k not in ("k", "output")})
@@ -31,12 +30,12 @@ def _anchors(given: dict[str, Any], _: list[str]) -> None:
 
     dataset = load_dataset(config)
     split = splits.choose_if_possible(dataset, config)
-    records = split.train if split else dataset.records
-    config = fitting.with_image_size(config, records)
-    sizes = kmeans.input_sizes(records, config.image_size)
-    if not len(sizes):
-        raise UserError("The training images hold no box: add labels, or cut anew with --resplit.")
-    anchors = kmeans.cluster(sizes, k, config.seed)
+    config, _, samples = fitting.plan(config, split.train if split else dataset.records)
+    sizes = kmeans.taught_sizes(samples, config.image_size)
+    as_trained = flags.config and not flags.k
+    anchors = (
+        fitting.anchors(config, sizes) if as_trained else kmeans.cluster(sizes, k, config.seed)
+    )
     fit = kmeans.average_iou(anchors, sizes)
     console.say(f"{len(sizes):,} training boxes at {config.image_size} px: average IoU {fit:.3f}.")
     print(f"--anchors={format_anchors(anchors)}")

@@ -1,30 +1,20 @@
 """Imports Keras without its start-up noise, and says what the hardware can do."""
 
 import contextlib
+import errno
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from yolo_rs import console
+from yolo_rs.machine import cores
+
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+GPUS: list[object] = []
 _quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
 
-
-@contextlib.contextmanager
-def _without_native_logs() -> Iterator[None]:
-    """TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    with open(os.devnull, "w") as null:
-        os.dup2(null.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-with _without_native_logs() if _quiet else contextlib.nullcontext():
+# TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL.
+with console.without_native_logs() if _quiet else contextlib.nullcontext():
     import keras
 
     ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
@@ -56,8 +46,19 @@ def choose_precision(precision: str) -> str:
 
 def device_name() -> str:
     if GPUS:
-        return "GPU " + tf.config.experimental.get_device_details(GPUS[0]).get("device_name", "")
-    return f"CPU ({os.cpu_count()} cores)"
+        name = tf.config.experimental.get_device_details(GPUS[0]).get("device_name", "")
+        return f"{console.counted(len(GPUS), 'GPU')} ({name})"
+    return f"the CPU ({cores()} cores)"
+
+
+@contextlib.contextmanager
+def file_errors(path: Path) -> Iterator[None]:
+    """Gives TensorFlow's failure to write as Python's. It reports a full disk as it does memory."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
+        cause = error.message.splitlines()[0].rpartition("; ")[2].partition(" [Op:")[0]
+        raise OSError(errno.ENOSPC if "space" in cause else errno.EIO, cause, str(path)) from None
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ A box is (xmin, ymin, xmax, ymax) in pixels. The origin is the top left corner o
 pixel, so a box round a whole image is (0, 0, width, height).
 """
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -44,6 +45,12 @@ def size_class(boxes: Array, image_size: tuple[int, int]) -> Array:
     """Each box's index in SIZE_NAMES."""
     share = area(boxes) / (image_size[0] * image_size[1])
     return (share >= SIZE_LIMITS[0]).astype(int) + (share > SIZE_LIMITS[1])
+
+
+def tile_starts(length: int, tile: int, overlap: float) -> Array:
+    """The fewest evenly spaced tiles that cover a length and share at least `overlap` of each."""
+    count = 1 + math.ceil(max(0, length - tile) / max(1, int(tile * (1 - overlap))))
+    return np.linspace(0, max(0, length - tile), count).round().astype(int)
 
 
 def _larger(a: Any, b: Any) -> Any:

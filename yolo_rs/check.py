@@ -27,14 +27,14 @@ def _check(given: dict[str, Any], _: list[str]) -> None:
 
     dataset = load_dataset(config)
     split = splits.choose_if_possible(dataset, config)
-    config = fitting.with_image_size(config, split.train if split else dataset.records)
-    found = summary.summarise(dataset, split, config.image_size)
+    plan = fitting.plan(config, split.train if split else dataset.records)
+    found = summary.summarise(dataset, split, plan)
     print("\n".join(summary.sentences(found, examples=5)), end="\n\n")
     console.show(summary.table(found))
     if output:
         from yolo_rs.evaluation.data_report import write_check
 
-        write_check(output, dataset, found)
+        write_check(output, dataset, plan, found)
         console.say(f"Report: {output / 'report.html'}")
     elif any(len(note["files"]) > 5 for note in found["notes"].values()):
         console.say("--output=FOLDER lists every file, with plots and samples.")

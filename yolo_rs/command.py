@@ -1,5 +1,6 @@
 """What all commands share: --help, flags, and how they end on a mistake."""
 
+import errno
 import io
 import os
 import sys
@@ -37,6 +38,10 @@ def run(
         return 141
     except OSError as error:
         message = f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = (
+                "The disk is full, and nothing stored is spoilt: make room and run this again."
+            )
     except KeyboardInterrupt:
         return 130
     print("error:", " ".join(message.splitlines()), file=sys.stderr)

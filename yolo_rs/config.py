@@ -14,8 +14,14 @@ from yolo_rs.options import option
 _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.parent / "flags"
 MAX_INCLUDE_DEPTH = 16
+# Enlarged further, a scene has too little detail to hold what a model looks for.
+MAX_SCALE = 8
+# What --model and --init call the model in the package.
+SHIPPED = "shipped"
+# What --stretch=auto does to imagery of over 8 bits.
+DEEP_STRETCH = "0.5%,99.5%"
 
-Format = Literal["auto", "yolo", "voc", "coco", "dota", "csv", "nwpu", "ucas"]
+Format = Literal["auto", "yolo", "voc", "coco", "dota", "csv", "nwpu", "ucas", "vector"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Anchors = tuple[tuple[float, float], ...]
 
@@ -38,7 +44,26 @@ class DataConfig(options.Checked):
     object_size: int = option(
         0, "If above 0, choose --image_size to show small objects so large.", 0
     )
+    scale: float | None = option(
+        None, "Train on chips, with this many input pixels for one image pixel.", 0.002, MAX_SCALE
+    )
+    whole: bool = option(False, "Shrink each image whole to the input, however large it is.")
+    label_field: str = option("", "The field of vector labels that names the class.")
+    aoi: str = option("", "A vector file. Only the ground inside its polygons is used.")
+    bands: tuple[str, ...] = option((), "The bands to use, in order, from 1. By default all.")
+    stretch: str = option(
+        "auto", "What becomes 0 and 255: each scene's percentiles (2%,98%) or values (0,2047)."
+    )
     workdir: str = option("", "The run folder. By default runs/ and the preset's name.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_imagery(self.bands, self.stretch, self.scale, self.whole)
+
+    @property
+    def channels(self) -> int:
+        """How many the network's input has. A single band is shown to it as grey."""
+        return len(self.bands) if len(self.bands) > 1 else 3
 
     @property
     def name(self) -> str:
@@ -67,7 +92,7 @@ class Config(DataConfig):
     cross_layer: bool = option(False, "yolov4: the finest head at stride 4 in place of 8.")
     fusion: bool = option(False, "yolov4 with --cross_layer: fuse the first stage into that head.")
     anchors: str = option("auto", "Input pixels, finest scale first (21x24,25x31,...), or auto.")
-    init: str = option("", "Start from a run's weights or from a Darknet .weights file.")
+    init: str = option("", "Start from a run, a Darknet .weights file, or `shipped`.")
     pretrained: str = option("", "ResNets: a hub name or a folder. By default timm's a1_in1k.")
 
     # The loss.
@@ -117,6 +142,8 @@ class Config(DataConfig):
     # The machine.
     precision: Precision = option("auto", "`auto` is mixed precision where the hardware has it.")
     cache_mb: int = option(2048, "Most memory for decoded training images.", 0)
+    checkpoint_steps: int = option(1000, "Most updates between two checkpoints.", 1)
+    checkpoint_minutes: float = option(5.0, "Most time between two checkpoints.", 0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -176,9 +203,32 @@ class Config(DataConfig):
             return 1 if self.loss == "quality" else 5 if self.network == "yolov2" else 3
         return len(self.anchor_sizes) // len(self.strides)
 
+    def images_at_once(self, share: int) -> int:
+        """The largest equal part of a device's share of the batch that fits `micro_batch`."""
+        return max(size for size in range(1, min(share, self.micro_batch) + 1) if share % size == 0)
+
     def full_steps(self, num_classes: int) -> int:
         """The length of the schedule before --steps or --minutes changes it."""
         return self.steps_per_class * num_classes or self.schedule_steps
+
+
+@dataclasses.dataclass(frozen=True)
+class Viewing(options.Checked):
+    """The flags of detection that override what a model has stored."""
+
+    scale: float | None = option(
+        None, "Detect in tiles, with this many input pixels for one image pixel.", 0.002, MAX_SCALE
+    )
+    whole: bool = option(False, "Shrink each image whole to the input, however large it is.")
+    overlap: float | None = option(
+        None, "The share of a tile that its neighbour also sees.", 0.05, 0.75
+    )
+    bands: tuple[str, ...] = option((), "The image's bands that the model is to see, from 1.")
+    stretch: str = option("", "Percentiles (2%,98%), values (0,2047) or auto.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_imagery(self.bands, self.stretch, self.scale, self.whole)
 
 
 NETWORK_OPTIONS = {
@@ -196,6 +246,27 @@ def parse_anchors(text: str) -> Anchors:
     if not numbers or len(numbers) % 2 or not all(0 < number < 1e5 for number in numbers):
         raise UserError(f"--anchors={text} is not pairs of sizes: write 21x24,25x31,... or auto.")
     return tuple(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def parse_stretch(text: str) -> tuple[float, float, bool]:
+    """The two ends of `2%,98%` or `0,2047`, and whether they are percentiles."""
+    if match := re.fullmatch(r"(-?\d*\.?\d+)(%?),(-?\d*\.?\d+)\2", text.replace(" ", "")):
+        low, high = float(match[1]), float(match[3])
+        if low < high and (not match[2] or (low >= 0 and high <= 100)):
+            return low, high, bool(match[2])
+    raise UserError(
+        f"--stretch={text} is not a low and a high end: write 2%,98% or 0,2047 or auto."
+    )
+
+
+def check_imagery(bands: tuple[Any, ...], stretch: str, scale: float | None, whole: bool) -> None:
+    """The flags that training and detection share."""
+    if not all(str(band).isdecimal() and int(band) for band in bands):
+        raise UserError("--bands takes band numbers from 1, such as --bands=3,2,1.")
+    if stretch not in ("", "auto"):
+        parse_stretch(stretch)
+    if scale and whole:
+        raise UserError("--scale and --whole both say how to show an image: give one.")
 
 
 def format_anchors(anchors: Any) -> str:
@@ -266,10 +337,12 @@ def load_config(config: str | os.PathLike[str] = "", **settings: Any) -> Config:
             raise UserError(f"Unknown setting {name}.{suggest(name, known)}")
         if isinstance(value, os.PathLike):
             settings[name] = os.fspath(value)
-        elif name in ("classes", "drops"):
+        elif name in ("classes", "drops", "bands"):
             settings[name] = tuple(value.split(",") if isinstance(value, str) else map(str, value))
     name = os.fspath(config)
     preset = _read_flagfile(_find_flagfile(name, Path())) if name else {}
+    if _override(preset, settings).get("init") == SHIPPED:
+        preset |= _read_flagfile(PRESETS / "parts/shipped_network.flags")
     return Config(config=name, **_override(preset, settings))
 
 

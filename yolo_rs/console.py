@@ -1,12 +1,11 @@
 """What commands show: progress on standard error, results on standard output."""
 
+import contextlib
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import rich.progress
-import rich.table
-from rich import box
 from rich.console import Console
 
 T = TypeVar("T")
@@ -28,7 +27,24 @@ def say(message: str) -> None:
     progress_console.print(message)
 
 
+@contextlib.contextmanager
+def without_native_logs() -> Iterator[None]:
+    """Hides what C++ libraries write to standard error, which no setting of theirs stops."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as null:
+        os.dup2(null.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 def show(table: Table) -> None:
+    import rich.table
+    from rich import box
+
     drawn = rich.table.Table(title=table.title, title_justify="left", box=box.SIMPLE_HEAD)
     for i, name in enumerate(table.header):
         drawn.add_column(name, justify="left" if i < table.left else "right", overflow="fold")
@@ -39,11 +55,31 @@ def show(table: Table) -> None:
     Console(markup=False, highlight=False, emoji=False, width=width).print(drawn)
 
 
+@contextlib.contextmanager
+def bar(total: int, text: str) -> Iterator[Callable[[int], None]]:
+    """A progress bar, if standard error is a terminal. Call what it yields with the count done."""
+    if not progress_console.is_terminal:
+        yield lambda _: None
+        return
+    import rich.progress
+
+    options: dict[str, Any] = {"console": progress_console, "redirect_stdout": False}
+    with rich.progress.Progress(transient=True, refresh_per_second=4, **options) as progress:
+        task = progress.add_task(text, total=total)
+        yield lambda done: progress.update(task, completed=done)
+
+
 def track(items: Iterable[T], total: int, text: str) -> Iterator[T]:
-    """Yields `items`, with a progress bar if standard error is a terminal."""
-    if progress_console.is_terminal:
-        items = rich.progress.track(items, text, total, console=progress_console, transient=True)
-    yield from items
+    """Yields `items` under a `bar`."""
+    with bar(total, text) as reached:
+        for done, item in enumerate(items, 1):
+            yield item
+            reached(done)
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{count:,} {noun}{plural * (count != 1)}"
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,7 @@
-"""python -m yolo_rs.detect --model=DIR [--output=FILE] [--draw=DIR] [--score=0.25] IMAGE|FOLDER ...
+"""python -m yolo_rs.detect [--model=DIR] [--output=FILE] [--draw=DIR] IMAGE|FOLDER|SCENE ...
 
-Finds objects in images. Without --output it prints CSV. If an image cannot be read, the others
-are finished and the exit status is 1.
+Finds objects in images, and in scenes of any size. Without --output it prints CSV. If an image
+cannot be read, the others are finished and the exit status is 1.
 """
 
 import dataclasses
@@ -10,18 +10,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from yolo_rs import command, options
-from yolo_rs.config import Precision
+from yolo_rs import command
+from yolo_rs.config import Precision, Viewing
 from yolo_rs.errors import UserError
 from yolo_rs.options import option
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(options.Checked):
-    model: str = option("", "A run folder or an export.")
-    output: str = option("", "A .csv or a COCO .json file.")
+class Flags(Viewing):
+    model: str = option(
+        "", "A run, an export or a server's address. By default, the shipped model."
+    )
+    output: str = option("", "A .csv or COCO .json file, or for a map a .gpkg or .geojson file.")
     draw: str = option("", "A folder for copies of the images with their boxes.")
     score: float = option(0.25, "Keep detections that score above this.", 0, 1)
+    aoi: str = option("", "A vector file. Only the ground inside its polygons is searched.")
     precision: Precision = option("auto", "What a run computes in. float32 matches its export.")
 
 
@@ -30,18 +33,22 @@ def _detect(given: dict[str, Any], places: list[str]) -> int:
     if not places:
         raise UserError("No image is named: add images, or folders of them, after the flags.")
 
-    from yolo_rs.inference import batch, loading, outputs
+    from yolo_rs.inference import batch, loading
 
     output = Path(flags.output).expanduser() if flags.output else None
     if output:
-        if output.suffix.lower() not in outputs.WRITERS or output.is_dir():
-            raise UserError(f"--output={output} must be a file ending in .csv or .json.")
+        if output.suffix.lower() not in batch.SUFFIXES or output.is_dir():
+            raise UserError(
+                f"--output={output} must be a file ending in .gpkg, .geojson, .csv or .json."
+            )
         command.output_folder("output", str(output.parent))
     draw = command.output_folder("draw", flags.draw)
     images = batch.find_images(places, skip=draw)
     drawn = batch.picture_paths(images, draw) if draw else {}
-    detector = loading.load(flags.model, flags.precision)
-    return 1 if batch.detect_files(detector, images, flags.score, output, drawn) else 0
+    batch.check_output(output, images, flags.aoi)
+    sources = batch.within_area(images, flags.aoi) if flags.aoi else {i: i for i in images}
+    detector = loading.load(flags.model, flags.precision, flags)
+    return batch.detect_files(detector, sources, flags.score, output, drawn)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""python -m yolo_rs.evaluate --model=DIR --data=PATH [--split=val] [--output=DIR]
+"""python -m yolo_rs.evaluate [--model=DIR] --data=PATH [--split=val] [--output=DIR]
 python -m yolo_rs.evaluate --detections=FILE --data=PATH [--split=val] [--output=DIR]
 
 Scores a model, or any tool's detections, against a data set's labels. Classes are matched by name.
@@ -9,14 +9,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from yolo_rs import command, options
-from yolo_rs.config import Format, Precision
+from yolo_rs import command
+from yolo_rs.config import Format, Precision, Viewing
 from yolo_rs.options import option
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(options.Checked):
-    model: str = option("", "A run folder or an export.")
+class Flags(Viewing):
+    model: str = option(
+        "", "A run, an export or a server's address. By default, the shipped model."
+    )
     detections: str = option("", "A CSV or COCO JSON file to score in place of a model.")
     data: str = option("", "The data set's folder or index file.")
     split: str = option("val", "One of the run's or the data set's splits, or all.")
@@ -24,6 +26,8 @@ class Flags(options.Checked):
     score: float = option(0.25, "Where precision, recall and the leak rate are measured.", 0, 1)
     classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
     format: Format = option("auto", "The layout of the labels.")
+    label_field: str = option("", "The field of vector labels that names the class.")
+    aoi: str = option("", "A vector file. Only the ground inside its polygons is scored.")
     precision: Precision = option("auto", "What a run computes in. float32 matches its export.")
 
 

@@ -1,7 +1,7 @@
-"""python -m yolo_rs.export --model=DIR --output=DIR
+"""python -m yolo_rs.export [--model=DIR] --output=DIR [--format=litert [--int8 [--data=PATH]]]
 
-Writes a run's best weights as a SavedModel for TF Serving, in the next free version folder under
---output, and prints that folder.
+Writes a run's best weights as a SavedModel for TF Serving, or for LiteRT, in the next free version
+folder under --output, and prints that folder.
 """
 
 import dataclasses
@@ -16,28 +16,48 @@ from yolo_rs.options import option
 
 @dataclasses.dataclass(frozen=True)
 class Flags(options.Checked):
-    model: str = option("", "A run folder.")
+    model: str = option("", "A run folder. By default, the shipped model.")
     output: str = option("", "The folder that holds the versions: TF Serving's base path.")
-    format: Literal["saved_model"] = option("saved_model", "What to write.")
-    score: float = option(0.005, "The export drops detections that score no more than this.", 0, 1)
-    limit: int = option(2000, "The export holds this many detections for each image.", 1, 100_000)
+    format: Literal["saved_model", "litert"] = option("saved_model", "What to write.")
+    score: float = option(0.005, "saved_model: drop detections that score no more than this.", 0, 1)
+    limit: int = option(2000, "saved_model: hold this many detections for each image.", 1, 100_000)
+    int8: bool = option(False, "litert: compute in 8 bits, and report the mAP before and after.")
+    data: str = option("", "With --int8, the data set. By default, the one the run trained on.")
 
 
 def _export(given: dict[str, Any], _: list[str]) -> None:
+    if given.get("int8"):
+        given.setdefault("format", "litert")
     flags = Flags(**given)
-    if not command.output_folder("output", flags.output):
+    if not (output := command.output_folder("output", flags.output)):
         raise UserError("No folder is named for the export: add --output=FOLDER.")
+    if flags.int8 and flags.format != "litert":
+        raise UserError("A SavedModel is float32: use --int8 with --format=litert.")
+    if flags.data and not flags.int8:
+        raise UserError("--data serves only to calibrate: add --int8, or leave it out.")
+    if flags.format == "litert" and given.keys() & {"score", "limit"}:
+        raise UserError("A LiteRT export has no floor and no limit: leave out --score and --limit.")
 
+    from yolo_rs import console
     from yolo_rs.inference.loading import find_model
     from yolo_rs.runs import RUN_FILE
 
-    folder = find_model(flags.model)[0]
+    folder, info = find_model(flags.model)
     if not (folder / RUN_FILE).exists():
         raise UserError(f"{flags.model} is already an export: give its run as --model.")
+    if flags.int8:
+        from yolo_rs.exporting import int8
 
-    from yolo_rs.exporting.saved_model import export
+        print(int8.export(folder, output, flags.data))
+    elif flags.format == "litert":
+        from yolo_rs.exporting import litert
 
-    print(export(folder, flags.output, flags.score, flags.limit))
+        print(litert.export(folder, output))
+    else:
+        from yolo_rs.exporting import saved_model, serving
+
+        print(saved_model.export(folder, output, flags.score, flags.limit), flush=True)
+        console.say(serving.instructions(output, info.takes_files))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

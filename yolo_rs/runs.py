@@ -2,20 +2,43 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
 from yolo_rs import files
 from yolo_rs.boxes import Array
-from yolo_rs.config import Config, as_flagfile, load_config
+from yolo_rs.config import SHIPPED, Config, as_flagfile, load_config
 from yolo_rs.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 EXPORT_FILE = "assets.extra/yolo_rs.json"
+LITERT_FILE = "model.tflite"
+# The shipped model is a run folder, with its int8 copy in it.
+SHIPPED_RUN = Path(__file__).with_name(SHIPPED)
+SHIPPED_INT8 = SHIPPED_RUN / "int8.tflite"
+
+
+@dataclasses.dataclass(frozen=True)
+class Imagery:
+    """What a model knows of its training images. The defaults are for one that knows nothing."""
+
+    scale: float | None = None  # Input pixels for one image pixel.
+    whole_up_to: int = 8192  # Images up to this long were shrunk whole. 0 if all were chips.
+    resolution: float | None = None  # Metres of ground in one input pixel.
+    band_count: int = 0  # How many bands --bands chose from. 0 if it was not used.
+
+    def scale_for(self, place: Any) -> Array:
+        """Input pixels for one pixel of an image with this georeference, across and down."""
+        if not place:
+            return np.full(2, self.scale or 1.0)
+        # In degrees, a pixel is narrower on the ground than it is high.
+        return place.pixel_size / (self.resolution or place.resolution / (self.scale or 1.0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,25 +47,45 @@ class ModelInfo:
 
     config: Config
     classes: tuple[str, ...]
+    imagery: Imagery = Imagery()
+
+    @property
+    def takes_files(self) -> bool:
+        """Whether a JPEG or PNG, as it is, holds what the network takes."""
+        return not self.config.bands and self.config.stretch == "auto"
+
+    def for_export(self) -> "ModelInfo":
+        """Without the paths of the machine that trained it, since an export is handed on."""
+        paths: dict[str, Any] = dict.fromkeys(("data", "workdir", "init", "pretrained", "aoi"), "")
+        config = dataclasses.replace(self.config, config=self.config.name, **paths)
+        return dataclasses.replace(self, config=config)
+
+    def as_json(self) -> str:
+        stored = {"format_version": FORMAT_VERSION, "classes": self.classes}
+        stored |= {"imagery": vars(self.imagery), "settings": vars(self.config)}
+        return json.dumps(stored, indent=1) + "\n"
 
     def write(self, path: Path) -> None:
-        settings = dataclasses.asdict(self.config)
-        files.write_json(
-            path, {"format_version": FORMAT_VERSION, "classes": self.classes, "settings": settings}
-        )
+        files.write_text(path, self.as_json())
 
     @classmethod
     def read(cls, path: Path) -> "ModelInfo":
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, content: bytes | str, path: files.PathLike) -> "ModelInfo":
         try:
-            stored = json.loads(path.read_bytes())
+            stored = json.loads(content)
             if stored["format_version"] > FORMAT_VERSION:
                 raise UserError(
                     f"{path} has format version {stored['format_version']}, and this yolo_rs reads "
                     f"up to {FORMAT_VERSION}: upgrade yolo_rs."
                 )
+            if stored["format_version"] == 1:  # It had no chips, and stored no scale.
+                stored["settings"]["whole"], stored["imagery"] = True, {}
             name = stored["settings"].pop("config")
             config = dataclasses.replace(load_config(**stored["settings"]), config=name)
-            return cls(config, tuple(stored["classes"]))
+            return cls(config, tuple(stored["classes"]), Imagery(**stored["imagery"]))
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged ({error}): restore it from a copy.") from None
 
@@ -52,6 +95,7 @@ class Run:
 
     def __init__(self, folder: files.PathLike) -> None:
         self.folder = Path(folder)
+        self.lock_file = self.folder / ".lock"
         self.info_file = self.folder / RUN_FILE
         self.settings_file = self.folder / "settings.flags"
         self.split_file = self.folder / "split.json"
@@ -80,8 +124,10 @@ class Run:
 
 def write_arrays(path: Path, arrays: dict[str, Array], state: Any = None) -> None:
     """Stores named arrays, and any JSON value with them."""
-    with files.atomically(path) as partial:
-        partial.write_bytes(safetensors.numpy.save(arrays, {"state": json.dumps(state)}))
+    with files.atomically(path) as partial, partial.open("wb") as file:
+        file.write(safetensors.numpy.save(arrays, {"state": json.dumps(state)}))
+        file.flush()
+        os.fsync(file.fileno())  # A machine that loses power must not keep the name alone.
 
 
 def read_arrays(path: Path) -> tuple[dict[str, Array], Any]:
@@ -91,6 +137,11 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], Any]:
             return {k: stored.get_tensor(k) for k in names}, json.loads(stored.metadata()["state"])
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}): restore it from a copy.") from None
+
+
+def locate(model: files.PathLike | None) -> Path:
+    """The path that --model or --init means. A folder named shipped is ./shipped."""
+    return SHIPPED_RUN if not model or model == SHIPPED else Path(model).expanduser()
 
 
 def find_export(folder: Path) -> Path | None:

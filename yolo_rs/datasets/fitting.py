@@ -1,33 +1,85 @@
-"""Settings that are chosen from the training boxes: the input size and the anchors."""
+"""Settings that are chosen from the training data: bands, scale, input size and anchors."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from yolo_rs import console
-from yolo_rs.boxes import Array
-from yolo_rs.config import Config, format_anchors
+from yolo_rs.boxes import Array, sides
+from yolo_rs.config import DEEP_STRETCH, Config, format_anchors
 from yolo_rs.datasets import kmeans
-from yolo_rs.datasets.record import Record
+from yolo_rs.datasets.record import LARGE_IMAGE, Record, are_large
+from yolo_rs.errors import UserError
+from yolo_rs.imagery import bands
+from yolo_rs.runs import Imagery
 
 MIN_INPUT, MAX_INPUT = 128, 1280
+# Chips show small objects at this size if --object_size does not say, but enlarge at most so much.
+OBJECT_SIZE, MAX_SCALE = 24, 2.0
 # With one anchor a scale, a scale is meant for objects of about this many of its cells.
 _CELLS_PER_OBJECT = 4
 
 
-def with_image_size(config: Config, records: list[Record]) -> Config:
-    """Shows the smallest class at `object_size`, as far as the largest still fits a crop."""
-    if not config.object_size or not any(len(record.boxes) for record in records):
+class Plan(NamedTuple):
+    config: Config  # With its bands and input size.
+    imagery: Imagery
+    samples: list[Record]  # What training sees: whole images, and chips of large ones.
+
+    def shown(self, records: list[Record]) -> list[Record]:
+        """What stands for a whole data set at the network's input."""
+        return self.samples if any(sample.cutout for sample in self.samples) else records
+
+
+def _with_bands(config: Config, records: list[Record]) -> tuple[Config, int]:
+    """Also returns how many bands the images have, if the model is to depend on that."""
+    roles = {r.name: r.header.roles if r.header else bands.RGB for r in records}
+    counts = {len(bands.data_bands(own)): name for name, own in roles.items()}
+    indexes = tuple(map(int, config.bands))
+    if not indexes and not counts.keys() <= {1, 3}:
+        indexes = bands.data_bands(roles[counts[max(counts)]])
+    if indexes and len(counts) > 1:
+        (few, one), *_, (many, other) = sorted(counts.items())
+        raise UserError(
+            f"{one} has {few} bands and {other} has {many}: train on images with the same bands."
+        )
+    for name, own in roles.items():
+        if indexes and max(indexes) > len(own):
+            raise UserError(
+                f"{name} has no band {max(indexes)}: give --bands from 1 to {len(own)}."
+            )
+    stretch = config.stretch
+    if stretch == "auto" and any(record.header and record.header.deep for record in records):
+        stretch = DEEP_STRETCH
+    if indexes:
+        console.say(f"Using bands {bands.listed(indexes)} of {max(counts)}.")
+    if stretch != "auto":
+        console.say(f"Each image is stretched to 8 bits by --stretch={stretch}.")
+    config = dataclasses.replace(config, bands=tuple(map(str, indexes)), stretch=stretch)
+    return config, max(counts) if indexes else 0
+
+
+def _gain(
+    sizes: Array, records: list[Record], wanted: int, room: int
+) -> tuple[float, float, float]:
+    """The factor that shows the smallest class at `wanted`, as far as the largest fits `room`.
+
+    Also returns the size of the small and of the large objects, before that factor.
+    """
+    classes = np.concatenate([record.classes for record in records])
+    by_class = [sizes[classes == index] for index in np.unique(classes)]
+    small = min(np.percentile(np.sqrt(own.prod(axis=1)), 25) for own in by_class)
+    large = max(np.median(own.max(axis=1)) for own in by_class)
+    gain = wanted / small
+    # Large objects may give way, but not until the small ones are half their wanted size.
+    return (max(gain / 2, min(gain, 0.8 * room / large)) if room else gain), small, large
+
+
+def _with_image_size(config: Config, records: list[Record]) -> Config:
+    if not config.object_size:
         return config
     shares = kmeans.input_sizes(records, 1024) / 1024
-    classes = np.concatenate([record.classes for record in records])
-    by_class = [shares[classes == index] for index in np.unique(classes)]
-    small = min(np.percentile(np.sqrt(sizes.prod(axis=1)), 25) for sizes in by_class)
-    large = max(np.median(sizes.max(axis=1)) for sizes in by_class)
-    size = config.object_size / small
-    if config.crop_size:
-        # Large objects may give way, but not until the small ones are half their wanted size.
-        size = max(size / 2, min(size, 0.8 * config.crop_size / large))
+    size, small, large = _gain(shares, records, config.object_size, config.crop_size)
     native = np.median([max(record.size) for record in records])
     size = 32 * round(float(np.clip(min(size, native), MIN_INPUT, MAX_INPUT)) / 32)
     console.say(
@@ -37,23 +89,89 @@ def with_image_size(config: Config, records: list[Record]) -> Config:
     return dataclasses.replace(config, image_size=size, object_size=0)
 
 
+def _chips(records: list[Record], imagery: Imagery, size: int) -> list[Record]:
+    from yolo_rs.datasets import chips  # Shapely and GDAL take a while to load.
+
+    return [chip for r in records for chip in chips.cut(r, imagery.scale_for(r.place), size)]
+
+
+def _in_chips(config: Config, records: list[Record]) -> Plan | None:
+    """Nothing if the objects are so large that whole images serve."""
+    known = [record.place.resolution for record in records if record.place]
+    usual = float(np.median(known)) if len(known) == len(records) else None
+    relative = Imagery(scale=1.0, resolution=usual)
+    sizes = np.concatenate([sides(r.boxes) * relative.scale_for(r.place) for r in records])
+    gain, small, large = _gain(sizes, records, config.object_size or OBJECT_SIZE, config.train_size)
+    scale = config.scale or round(min(float(gain), MAX_SCALE), 3)
+    fits = scale * max(max(record.size) for record in records) <= (
+        MAX_INPUT if config.object_size else 1.5 * config.image_size
+    )
+    if fits and not config.scale and not any(record.cutout for record in records):
+        return None
+    imagery = Imagery(scale, 0, usual and usual / scale)
+    samples = _chips(records, imagery, config.image_size)
+    ground = f", or {imagery.resolution:.3g} m a pixel" if imagery.resolution else ""
+    console.say(
+        f"Chose {len(samples):,} chips of {config.image_size} px at {scale:g} times the images' "
+        f"scale{ground}. Small objects are then {small * scale:.0f} px, and large ones "
+        f"{large * scale:.0f} px. --scale overrides it."
+    )
+    return Plan(dataclasses.replace(config, object_size=0), imagery, samples)
+
+
+def _as_wholes(config: Config, records: list[Record]) -> Plan:
+    config = _with_image_size(config, records)
+    usual = float(np.median([max(record.size) for record in records]))
+    limit = np.inf if config.whole else max(2 * usual, LARGE_IMAGE)
+    whole = [record for record in records if max(record.size) <= limit]
+    # The ground that an input pixel covers counts only if it is much the same in every image.
+    grounds = [r.place.resolution * max(r.size) / config.image_size for r in whole if r.place]
+    steady = len(grounds) == len(whole) and max(grounds) < 2 * min(grounds)
+    imagery = Imagery(
+        scale=config.image_size / usual,
+        whole_up_to=round(max(1.5 * usual, 1.1 * max(max(record.size) for record in whole))),
+        resolution=float(np.median(grounds)) if steady else None,
+    )
+    if large := [record for record in records if max(record.size) > limit]:
+        console.say(f"{len(large):,} images are far larger than the rest, and are cut into chips.")
+        whole += _chips(large, imagery, config.image_size)
+    return Plan(config, imagery, whole)
+
+
+def plan(config: Config, records: list[Record]) -> Plan:
+    """How these training images are shown to the network. It says what it chose."""
+    if not any(len(record.boxes) for record in records):
+        raise UserError("The training images hold no box: add labels, or cut anew with --resplit.")
+    config, band_count = _with_bands(config, records)
+    parts = any(record.cutout for record in records)
+    if parts and config.whole:
+        raise UserError("Only parts of these scenes are labelled or trained on: leave out --whole.")
+    chipped = not config.whole and (parts or config.scale or are_large(records))
+    chosen = (_in_chips(config, records) if chipped else None) or _as_wholes(config, records)
+    return chosen._replace(imagery=dataclasses.replace(chosen.imagery, band_count=band_count))
+
+
 def _one_for_each_scale(sizes: Array, strides: tuple[int, ...]) -> Array:
     """Squares, since objects face every way: each the mean of the boxes that suit its scale."""
-    sides = np.log(np.maximum(sizes, 1)).mean(axis=1)
+    logs = np.log(np.maximum(sizes, 1)).mean(axis=1)
     usual = np.log(_CELLS_PER_OBJECT * np.array(strides))
-    nearest = np.abs(sides[:, None] - usual).argmin(axis=1)
-    means = [np.append(sides[nearest == i], side).mean() for i, side in enumerate(usual)]
+    nearest = np.abs(logs[:, None] - usual).argmin(axis=1)
+    means = [np.append(logs[nearest == i], side).mean() for i, side in enumerate(usual)]
     return np.exp(means).round(1)[:, None].repeat(2, axis=1)
+
+
+def anchors(config: Config, sizes: Array) -> Array:
+    """What --anchors=auto gives for boxes of these sizes."""
+    if config.anchors_per_scale == 1:
+        return _one_for_each_scale(sizes, config.strides)
+    return kmeans.cluster(sizes, config.anchors_per_scale * len(config.strides), config.seed)
 
 
 def with_anchors(config: Config, records: list[Record]) -> Config:
     if config.anchors != "auto":
         return config
-    sizes = kmeans.input_sizes(records, config.image_size)
-    if config.anchors_per_scale == 1:
-        anchors = _one_for_each_scale(sizes, config.strides)
-    else:
-        anchors = kmeans.cluster(sizes, config.anchors_per_scale * len(config.strides), config.seed)
-    fit = kmeans.average_iou(anchors, sizes)
-    console.say(f"Chose anchors with an average IoU of {fit:.2f}: {format_anchors(anchors)}")
-    return dataclasses.replace(config, anchors=format_anchors(anchors))
+    sizes = kmeans.taught_sizes(records, config.image_size)
+    chosen = anchors(config, sizes)
+    fit = kmeans.average_iou(chosen, sizes)
+    console.say(f"Chose anchors with an average IoU of {fit:.2f}: {format_anchors(chosen)}")
+    return dataclasses.replace(config, anchors=format_anchors(chosen))

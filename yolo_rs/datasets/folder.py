@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from yolo_rs.config import DataConfig
 from yolo_rs.datasets.record import Notes
 from yolo_rs.errors import UserError
 from yolo_rs.imagery.photos import is_image
@@ -47,7 +48,8 @@ def is_background(image: str) -> bool:
 class Folder:
     """The files under a data set's root. `index` is the one that the user named, if any."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, config: DataConfig | None = None) -> None:
+        self.config = config or DataConfig()
         path = os.path.abspath(path)
         self.index = path if os.path.isfile(path) else None
         self.root = os.path.dirname(path) if self.index else path

@@ -3,7 +3,7 @@
 import numpy as np
 
 from yolo_rs.boxes import Array, Letterbox, sides
-from yolo_rs.datasets.record import Record
+from yolo_rs.datasets.record import NORMAL, Record
 
 MAX_ROUNDS = 300
 # Clustering a larger, random sample would move no anchor by a useful amount.
@@ -14,7 +14,14 @@ def input_sizes(records: list[Record], image_size: int) -> Array:
     """The width and height of every box at the network's input, [boxes, 2]."""
     gains = [Letterbox.fit(*record.size, image_size).gain[:2] for record in records]
     gains_by_box = np.repeat(gains, [len(record.boxes) for record in records], axis=0)
-    return (sides(np.concatenate([r.boxes for r in records])) * gains_by_box).astype(np.float32)
+    sizes = sides(np.concatenate([record.boxes for record in records])) * gains_by_box
+    return sizes.astype(np.float32)
+
+
+def taught_sizes(records: list[Record], image_size: int) -> Array:
+    """The same, less the slivers that the edge of a chip leaves."""
+    keep = np.concatenate([(r.kinds == NORMAL) | (r.cutout is None) for r in records])
+    return input_sizes(records, image_size)[keep if keep.any() else ~keep]
 
 
 def shape_iou(anchors: Array, sizes: Array) -> Array:

@@ -45,12 +45,12 @@ def _add_backgrounds(folder: Folder, listing: Listing, layout: str) -> None:
     labelled = {entry.image for entry in listing.entries}
     places = {os.path.dirname(image) for image in labelled}
     # COCO lists its background images, and a file that is named lists only its own.
-    if layout == "coco" or (folder.index and layout in ("csv", "voc")):
+    if layout in ("coco", "vector") or (folder.index and layout in ("csv", "voc")):
         places = set()
     for image in folder.images:
         if image in labelled:
             continue
-        if os.path.dirname(image) in places or is_background(image):
+        if os.path.dirname(image) in places or (is_background(image) and layout != "vector"):
             listing.entries.append(Entry(image, "", []))
         else:
             folder.notes.add("not_labelled", folder.name(image))
@@ -83,7 +83,7 @@ def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
 def load_dataset(source: DataConfig | PathLike) -> Dataset:
     """Reads, checks and repairs the data set at a path, or the one that settings name."""
     config = source if isinstance(source, DataConfig) else DataConfig(data=os.fspath(source))
-    folder = Folder(str(known.locate(config)))
+    folder = Folder(str(known.locate(config)), config)
     layout = readers.recognise(folder) if config.format == "auto" else config.format
     listing: Listing = readers.READERS[layout].read(folder)
     boxes_read = sum(len(entry.labels) for entry in listing.entries)
@@ -100,6 +100,10 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
     if not any(len(record.boxes) for record in records.values()):
         example = listing.entries[0].image
         raise UserError(f"No label in {place} has a readable image and a box in it: see {example}.")
+    if config.aoi or layout == "vector":
+        from yolo_rs.datasets import regions  # Shapely and GDAL take a while to load.
+
+        records = regions.bound(records, listing.entries, config.aoi, folder.notes)
 
     splits, images = {}, {*folder.images, *(entry.image for entry in listing.entries)}
     for name, members in named.items():

@@ -4,9 +4,17 @@ import collections
 import dataclasses
 import re
 import unicodedata
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from yolo_rs.boxes import Array
+from yolo_rs.errors import UserError
+from yolo_rs.imagery.image import Cutout, Header, Window
+
+if TYPE_CHECKING:
+    from yolo_rs.imagery.geography import Georeference
+
+# An image with a longer side than this is a scene: too large to be shrunk whole.
+LARGE_IMAGE = 2048
 
 # Difficult and crowd boxes are neither hits nor misses, and are not taught.
 NORMAL, DIFFICULT, CROWD = 0, 1, 2
@@ -24,6 +32,7 @@ class Entry(NamedTuple):
     found: bool = True
     size: tuple[float, float] | None = None  # As the label file states it.
     relative: bool = False  # Coordinates are shares of the image.
+    extents: tuple[tuple[float, ...], ...] = ()  # Boxes outside which nothing was labelled.
 
 
 class Notes(collections.defaultdict[str, collections.Counter[str]]):
@@ -48,6 +57,11 @@ NOTE_TEXTS = {
     "not_labelled": "images outside the labelled set, left out",
     "missing_image": "labelled images that were not found, left out",
     "labels_only": "label files read without their images, of which none was found",
+    "off_scene": "features that lie on no scene, left out",
+    "detections": "files of detections beside the labels, left out",
+    "bounded_by_labels": "scenes used only within the extent of their labels, for want of --aoi",
+    "bounded_by_aoi": "scenes used only within --aoi",
+    "outside_aoi": "scenes outside --aoi, left out",
     "unreadable": "unreadable images, left out",
     "missing_listed": "names in a split's list that match no image",
     "other_classes": "boxes of classes that --classes leaves out",
@@ -79,6 +93,20 @@ class Record:
     boxes: Array  # [n, 4]
     classes: Array  # [n], indices into the data set's classes.
     kinds: Array  # [n]
+    header: Header | None = None
+    cutout: Cutout | None = None  # If only a part of the image counts.
+
+    @property
+    def source(self) -> str | Cutout:
+        return self.cutout or self.image
+
+    @property
+    def window(self) -> Window:
+        return self.cutout.window if self.cutout else (0, 0, *self.size)
+
+    @property
+    def place(self) -> "Georeference | None":
+        return self.header.place if self.header else None
 
     def with_classes(self, mapping: Array) -> "Record":
         """Renumbers the classes, without the boxes whose class maps to -1."""
@@ -99,6 +127,23 @@ class Dataset:
     boxes_read: int  # Before repairs.
     notes: Notes
     ids: dict[tuple[str, str], str]  # COCO's: ("category", id) or (split, image id) to a name.
+
+    @property
+    def bounds_in_words(self) -> str:
+        """For the title of a report."""
+        if "bounded_by_labels" in self.notes:
+            return ", within the extent of the labels"
+        return ", within the area of interest" * ("bounded_by_aoi" in self.notes)
+
+    def require_images(self) -> None:
+        if "labels_only" in self.notes:
+            raise UserError(f"{self.root} holds labels but none of their images: add the images.")
+
+
+def are_large(records: list[Record]) -> bool:
+    """Whether most of their pixels are in scenes."""
+    areas = [(width * height, max(width, height)) for width, height in (r.size for r in records)]
+    return 2 * sum(area for area, side in areas if side > LARGE_IMAGE) > sum(a for a, _ in areas)
 
 
 def tidy_name(name: str) -> str:

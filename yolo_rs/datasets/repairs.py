@@ -1,15 +1,15 @@
 """Turns a reader's entries into records, and counts everything that it changes."""
 
 import collections
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from yolo_rs import console
+from yolo_rs import console, machine
 from yolo_rs.datasets.folder import Folder
 from yolo_rs.datasets.record import Entry, Listing, Notes, Record, class_key, tidy_name
-from yolo_rs.imagery import photos
+from yolo_rs.imagery import photos, sources
+from yolo_rs.imagery.image import Header
 
 # Rounding in a label file moves an edge by less than this many pixels. That is no fault.
 _ROUNDING = 0.01
@@ -59,9 +59,9 @@ def _repair_boxes(
     return list(rows.values())
 
 
-def _probe(entry: Entry) -> tuple[tuple[int, int], str] | photos.UnreadableImage:
+def _probe(entry: Entry) -> tuple[Header, str] | photos.UnreadableImage:
     try:
-        return photos.probe(entry.image)
+        return sources.probe(entry.image)
     except photos.UnreadableImage as error:
         return error
 
@@ -75,18 +75,18 @@ def _size_from_labels(entry: Entry) -> tuple[int, int]:
     return max(1, round(width)), max(1, round(height))
 
 
-def _measure(folder: Folder, entries: list[Entry]) -> dict[str, tuple[tuple[int, int], str]]:
+def _measure(folder: Folder, entries: list[Entry]) -> dict[str, tuple[Header, str]]:
     """The size and digest of each usable image."""
     found = [entry for entry in entries if entry.found]
     if not found and not any(entry.relative for entry in entries):
         for entry in entries:
             folder.notes.add("labels_only", folder.name(entry.source))
-        return {entry.image: (_size_from_labels(entry), entry.image) for entry in entries}
+        return {entry.image: (Header(_size_from_labels(entry)), entry.image) for entry in entries}
     for entry in entries:
         if not entry.found:
             folder.notes.add("missing_image", folder.name(entry.image))
     measured = {}
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(machine.cores())
     try:
         results = console.track(pool.map(_probe, found), len(found), "Checking images")
         for entry, result in zip(found, results, strict=True):
@@ -110,8 +110,8 @@ def repair(folder: Folder, listing: Listing) -> tuple[tuple[str, ...], dict[str,
         merged[entry.image] = entry
 
     records, notes = {}, folder.notes
-    for image, (size, digest) in _measure(folder, list(merged.values())).items():
-        entry, name = merged[image], folder.name(image)
+    for image, (header, digest) in _measure(folder, list(merged.values())).items():
+        entry, name, size = merged[image], folder.name(image), header.size
         file = folder.name(entry.source) if entry.source else name
         if entry.source.lower().endswith((".json", ".csv", ".tsv")):
             file = f"{file} ({name})"
@@ -125,5 +125,7 @@ def repair(folder: Folder, listing: Listing) -> tuple[tuple[str, ...], dict[str,
         rows = np.array(_repair_boxes(entry, size, places, notes, file), np.float32).reshape(-1, 6)
         tags = rows[:, 4:].astype(np.int32)
         path = image if entry.found else ""
-        records[image] = Record(name, path, size, digest, rows[:, :4], tags[:, 0], tags[:, 1])
+        records[image] = Record(
+            name, path, size, digest, rows[:, :4], tags[:, 0], tags[:, 1], header
+        )
     return classes, records

@@ -12,7 +12,7 @@ import numpy as np
 from yolo_rs import files
 from yolo_rs.config import DataConfig
 from yolo_rs.datasets.folder import SPLIT_NAMES, is_background
-from yolo_rs.datasets.record import Dataset, Record
+from yolo_rs.datasets.record import Dataset, Record, are_large
 from yolo_rs.errors import UserError
 
 # How tiling tools name the pieces of a scene: DOTA's kit, Roboflow, SAHI, `_tile3`, `_x0_y512`.
@@ -21,12 +21,18 @@ _TILE = re.compile(
     r"|[_-](tile|patch|chip|crop)([_-]?\d+)+|([_-](x|y|r|c|row|col)?\d{1,5}){2})",
     re.IGNORECASE,
 )
+# With fewer scenes than this, whole ones cannot give each side its share of each class.
+FEW_SCENES = 10
 
 
 class Split(NamedTuple):
     train: list[Record]
     val: list[Record]
     origin: str  # Says how it was chosen.
+
+
+class TooLittleToSplit(UserError):
+    pass
 
 
 def scene_of(record: Record) -> str | None:
@@ -54,14 +60,18 @@ def _groups(records: list[Record], by_scene: bool) -> list[list[Record]]:
     return list(groups.values())
 
 
-def cut(records: list[Record], num_classes: int, share: float, seed: int) -> Split:
+def cut(
+    records: list[Record], num_classes: int, share: float, seed: int, by_scene: bool = True
+) -> Split:
     """A seeded split in which each class has about `share` of its images in training."""
     records = sorted(records, key=lambda record: record.name)
-    groups = _groups(records, by_scene=True)
+    groups = _groups(records, by_scene)
     if len(groups) < 2:
         groups = _groups(records, by_scene=False)
     if len(groups) < 2:
-        raise UserError("The data has one distinct image, and a split needs two: add images.")
+        raise TooLittleToSplit(
+            "The data has one distinct image, and a split needs two: add images."
+        )
     # [groups, classes + 1]: how many images hold each class. The last column is background.
     holds = np.zeros((len(groups), num_classes + 1))
     for row, group in zip(holds, groups, strict=True):
@@ -85,6 +95,21 @@ def cut(records: list[Record], num_classes: int, share: float, seed: int) -> Spl
     return Split(train, val, f"cut {share:.0%} to {1 - share:.0%} with seed {seed}")
 
 
+def _cut_anew(records: list[Record], num_classes: int, share: float, config: DataConfig) -> Split:
+    """By images, or with few scenes by blocks of ground."""
+    distinct = len({record.digest for record in records})
+    scenes = any(record.cutout for record in records) or are_large(records)
+    by_blocks = distinct < FEW_SCENES and (scenes or len(records) == 1)
+    if config.whole or not by_blocks or not all(record.image for record in records):
+        return cut(records, num_classes, share, config.seed)
+    from yolo_rs.datasets import blocks  # Shapely and GDAL take a while to load.
+
+    if len(parts := blocks.cut(records)) < 2:
+        raise TooLittleToSplit("The labels lie in one spot, and a split needs two: label more.")
+    split = cut(parts, num_classes, share, config.seed, by_scene=False)
+    return Split(blocks.without(records, split.val), split.val, f"blocks of ground, {split.origin}")
+
+
 def own_split(dataset: Dataset, name: str) -> list[Record]:
     """One of the data set's own splits. Train and val together stand in for trainval."""
     name = name if name in dataset.splits else SPLIT_NAMES.get(name, name)
@@ -100,7 +125,7 @@ def _choose(dataset: Dataset, config: DataConfig) -> Split:
     num_classes, own = len(dataset.classes), dataset.splits
     train_name = config.train_split or next((n for n in ("train", "trainval") if n in own), "")
     if config.resplit or not (train_name or config.val_split):
-        return cut(dataset.records, num_classes, config.resplit or config.train_share, config.seed)
+        return _cut_anew(dataset.records, num_classes, config.resplit or config.train_share, config)
 
     later = ("test",) if train_name == "trainval" else ("val", "test")
     val_name = config.val_split or next((n for n in later if n in own and n != train_name), "")
@@ -112,7 +137,7 @@ def _choose(dataset: Dataset, config: DataConfig) -> Split:
     negatives = [r for r in dataset.records if r not in listed and is_background(r.image)]
     train = own_split(dataset, train_name) + negatives
     if not val:
-        split = cut(train, num_classes, config.train_share, config.seed)
+        split = _cut_anew(train, num_classes, config.train_share, config)
         return split._replace(origin=f"its own {train_name}, {split.origin}")
     return Split(train, val, f"its own {train_name} and {val_name}")
 
@@ -120,23 +145,25 @@ def _choose(dataset: Dataset, config: DataConfig) -> Split:
 def choose(dataset: Dataset, config: DataConfig) -> Split:
     """The data set's own split, or else a new one. What leaks or is left over is noted."""
     split = _choose(dataset, config)
-    used = {*split.train, *split.val, *dataset.splits.get("test", ())}
+    used = {r.name for r in (*split.train, *split.val, *dataset.splits.get("test", ()))}
     digests, scenes = {r.digest for r in split.train}, {scene_of(r) for r in split.train} - {None}
     for record in split.val:
         if record.digest in digests:
             dataset.notes.add("leaked", record.name)
-        elif scene_of(record) in scenes:
+        elif scene_of(record) in scenes and "#" not in record.digest:
             dataset.notes.add("shared_scene", record.name)
     for record in dataset.records:
-        if record not in used:
+        if record.name not in used:
             dataset.notes.add("no_split", record.name)
     return split
 
 
 def choose_if_possible(dataset: Dataset, config: DataConfig) -> Split | None:
-    """A single image cannot be split, but can be looked at."""
-    several = len({record.digest for record in dataset.records}) > 1
-    return choose(dataset, config) if several or dataset.splits.keys() >= {"train", "val"} else None
+    """What cannot be split can still be looked at."""
+    try:
+        return choose(dataset, config)
+    except TooLittleToSplit:
+        return None
 
 
 def as_stored(split: Split) -> dict[str, dict[str, str]]:
@@ -150,6 +177,23 @@ def store(split: Split, path: Path) -> None:
     files.write_json(path, as_stored(split))
 
 
+def as_in_run(dataset: Dataset, stored_file: Path) -> tuple[list[Record], list[Record]] | None:
+    """A run's training and validation records, if this data holds its validation images."""
+    if not stored_file.is_file():
+        return None
+    stored = json.loads(stored_file.read_bytes())
+    train, val = (
+        [r for r in dataset.records if stored[side].get(r.name) == r.digest]
+        for side in ("train", "val")
+    )
+    if any("#" in digest for digest in stored["val"].values()):
+        from yolo_rs.datasets import blocks
+
+        val = blocks.restore(dataset.records, stored["val"])
+        return (blocks.without(train, val), val) if val else None
+    return (train, val) if len(val) == len(stored["val"]) else None
+
+
 def for_scoring(dataset: Dataset, name: str, stored_file: Path | None) -> tuple[list[Record], str]:
     """The images that `name` means when a model is scored, and words for them.
 
@@ -159,12 +203,10 @@ def for_scoring(dataset: Dataset, name: str, stored_file: Path | None) -> tuple[
     if name == "all":
         return dataset.records, "all images"
     if stored_file and stored_file.is_file() and name in ("train", "val"):
-        stored = json.loads(stored_file.read_bytes())
-        same = [r for r in dataset.records if stored[name].get(r.name) == r.digest]
-        if len(same) == len(stored[name]):
-            return same, f"the run's {name} split"
+        if (own := as_in_run(dataset, stored_file)) and (records := own[name == "val"]):
+            return records, f"the run's {name} split"
         if name == "val" and name not in dataset.splits:
-            trained = set(stored["train"].values())
+            trained = set(json.loads(stored_file.read_bytes())["train"].values())
             unseen = [r for r in dataset.records if r.digest not in trained]
             if 0 < len(unseen) < len(dataset.records):
                 return unseen, "the images that the run did not train on"

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from yolo_rs.boxes import SIZE_NAMES, size_class
-from yolo_rs.console import Table
+from yolo_rs.console import Table, counted
 from yolo_rs.datasets import kmeans
+from yolo_rs.datasets.fitting import Plan
 from yolo_rs.datasets.record import NORMAL, NOTE_TEXTS, Dataset, Record
 from yolo_rs.datasets.splits import Split
 
@@ -27,15 +28,16 @@ def _count(records: list[Record], classes: tuple[str, ...]) -> dict[str, Any]:
     return {"images": len(records), "boxes": int(sizes.sum()), "classes": by_class}
 
 
-def summarise(dataset: Dataset, split: Split | None, image_size: int) -> dict[str, Any]:
+def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, Any]:
     """What `check` stores as summary.json."""
     parts = {"train": split.train, "val": split.val} if split else {"all": dataset.records}
-    used = {record for part in parts.values() for record in part}
+    used = {record.name for part in parts.values() for record in part}
     for name, part in dataset.splits.items():
-        if name not in parts and used.isdisjoint(part):
+        if name not in parts and used.isdisjoint(r.name for r in part):
             parts[name] = part
     whole = _count(dataset.records, dataset.classes)
-    shorter = kmeans.input_sizes(dataset.records, image_size).min(axis=1)
+    image_size = plan.config.image_size
+    shorter = kmeans.taught_sizes(plan.shown(dataset.records), image_size).min(axis=1)
     return {
         "format": dataset.format,
         "images": whole["images"],
@@ -65,8 +67,8 @@ def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
     parts = ", ".join(f"{name} {part['images']:,}" for name, part in summary["splits"].items())
     at_input = summary["at_input"]
     lines = [
-        f"{summary['images']:,} images, {summary['boxes']:,} boxes and {len(summary['classes'])} "
-        f"classes, in the {summary['format']} layout.",
+        f"{counted(summary['images'], 'image')}, {counted(summary['boxes'], 'box')} and "
+        f"{counted(len(summary['classes']), 'class')}, in the {summary['format']} layout.",
         f"Split: {summary['split']} ({parts}).",
         f"At {at_input['image_size']} px the median box's shorter side is "
         f"{at_input['median_shorter_side']} px; {at_input['too_small']:,} boxes are under "

@@ -7,11 +7,12 @@ from yolo_rs import files
 from yolo_rs.boxes import Array
 from yolo_rs.config import format_anchors
 from yolo_rs.datasets import Dataset, kmeans, summary
+from yolo_rs.datasets.fitting import Plan
 from yolo_rs.evaluation import pictures, plots
 from yolo_rs.evaluation.page import Page
 
 
-def write_check(folder: Path, dataset: Dataset, found: dict[str, Any]) -> None:
+def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any]) -> None:
     files.write_json(folder / "summary.json", found)
     page = Page(folder, f"The data in {Path(dataset.root).name}")
     for line in summary.sentences(found | {"notes": {}}):
@@ -27,7 +28,9 @@ def write_check(folder: Path, dataset: Dataset, found: dict[str, Any]) -> None:
         page.text("Nothing.")
     page.plot("Boxes by class and size", "classes.png", plots.boxes_by_class(found))
     size = found["at_input"]["image_size"]
-    sizes = plots.box_sizes(kmeans.input_sizes(dataset.records, size), summary.TOO_SMALL)
+    sizes = plots.box_sizes(
+        kmeans.taught_sizes(plan.shown(dataset.records), size), summary.TOO_SMALL
+    )
     page.plot(f"Box sizes at an input of {size} px", "sizes.png", sizes)
     samples = (
         None

@@ -16,7 +16,7 @@ from yolo_rs.datasets.readers import coco
 from yolo_rs.datasets.record import class_indices
 from yolo_rs.errors import UserError
 from yolo_rs.imagery.photos import is_image
-from yolo_rs.inference.detector import Detections
+from yolo_rs.inference.detections import Detections
 
 # Image, label, score and box, as the file has them.
 _Row: TypeAlias = tuple[str, str, float, tuple[float, float, float, float]]
@@ -116,7 +116,11 @@ def read(path: Path, dataset: Dataset, records: list[Record], split: str) -> lis
     if rows and max(max(row[3]) for row in rows) <= 1.5:
         raise UserError(f"The boxes in {path} are shares of the image: write them in pixels.")
     places = _class_numbers(path, tuple({row[1]: None for row in rows}), dataset.classes)
-    by_record: dict[Record, list[tuple[float, ...]]] = {record: [] for record in records}
+    # A record may be a block of one of the data set's, and is then named for it.
+    wholes = {record.image or record.name: record for record in dataset.records}
+    by_record: dict[Record, list[tuple[float, ...]]] = {
+        wholes[r.image or r.name]: [] for r in records
+    }
     find, elsewhere = _image_finder(path, dataset, by_record), []
     for image, label, score, (x1, y1, x2, y2) in rows:
         if (record := find(image)) is None or record not in by_record:
@@ -133,8 +137,12 @@ def read(path: Path, dataset: Dataset, records: list[Record], split: str) -> lis
             f"Left out {len(elsewhere):,} detections on other images, such as {elsewhere[0]}."
         )
     result = []
-    for record, found in by_record.items():
-        table = np.array(found).reshape(-1, 6)
+    for record in records:
+        table = np.array(by_record[wholes[record.image or record.name]]).reshape(-1, 6)
         boxes, classes = table[:, :4].astype(np.float32), table[:, 5].astype(int)
-        result.append(Detections(boxes, table[:, 4], classes, dataset.classes, record.size))
+        result.append(
+            Detections(boxes, table[:, 4], classes, dataset.classes, record.size).within(
+                record.cutout
+            )
+        )
     return result

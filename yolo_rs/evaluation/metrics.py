@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_rs.boxes import Array, area, intersection, iou, size_class
 from yolo_rs.datasets.record import CROWD, NORMAL, Record
-from yolo_rs.inference.detector import Detections
+from yolo_rs.inference.detections import Detections
 
 
 class Boxes(NamedTuple):

@@ -5,8 +5,9 @@ import numpy as np
 from yolo_rs.boxes import Array
 from yolo_rs.datasets.record import Record
 from yolo_rs.evaluation import metrics
-from yolo_rs.imagery import drawing, photos
-from yolo_rs.inference.detector import DEFAULT_SCORE, Detections
+from yolo_rs.imagery import drawing, sources
+from yolo_rs.inference.detections import Detections
+from yolo_rs.inference.detector import DEFAULT_SCORE
 
 MISTAKES = 12
 
@@ -23,7 +24,7 @@ def varied(records: list[Record], count: int) -> list[int]:
 def labelled(records: list[Record], names: tuple[str, ...], count: int = 16) -> Array:
     """A contact sheet."""
     pictures = [
-        drawing.draw(photos.read(r.image), r.boxes, r.classes, names, title=r.name, size=400)
+        drawing.draw(*sources.glance(r.source, r.boxes, 400), r.classes, names, None, r.name, 400)
         for r in (records[i] for i in varied(records, count))
     ]
     return drawing.sheet(pictures, 4)
@@ -41,10 +42,11 @@ def beside_truth(
     pictures = []
     for i in varied(records, count):
         record, found = records[i], detections[i].where(detections[i].scores > score)
-        image = photos.read(record.image)
+        image, boxes = sources.glance(record.source, np.vstack([record.boxes, found.boxes]), size)
+        truth, theirs = np.split(boxes, [len(record.boxes)])
         pictures += [
-            drawing.draw(image, record.boxes, record.classes, names, None, "truth", size),
-            drawing.draw(image, found.boxes, found.classes, names, found.scores, "found", size),
+            drawing.draw(image, truth, record.classes, names, None, "truth", size),
+            drawing.draw(image, theirs, found.classes, names, found.scores, "found", size),
         ]
     return drawing.sheet(pictures, 4)
 
@@ -58,9 +60,8 @@ def _close_ups(
         centre, half = (box[:2] + box[2:]) / 2, max(32, *(box[2:] - box[:2]))
         left, top = np.clip(centre - half, 0, np.subtract(record.size, 1)).astype(int)
         right, bottom = np.maximum(centre + half, (left + 1, top + 1)).astype(int)
-        crop = photos.read(record.image)[top:bottom, left:right]
-        inside, classes = (box - [left, top, left, top])[None], items.classes[[row]]
-        title = record.name.rpartition("/")[2]
+        crop, inside = sources.glance(record.image, box[None], 264, (left, top, right, bottom))
+        title, classes = record.name.rpartition("/")[2], items.classes[[row]]
         pictures.append(drawing.draw(crop, inside, classes, names, scores[[row]], title, 264))
     return drawing.sheet(pictures, 6) if pictures else None
 

@@ -10,7 +10,7 @@ from yolo_rs.console import Table, percent
 from yolo_rs.datasets.record import Record
 from yolo_rs.evaluation import metrics, pictures
 from yolo_rs.evaluation.page import Page
-from yolo_rs.inference.detector import Detections
+from yolo_rs.inference.detections import Detections
 
 
 def tables(scores: dict[str, Any]) -> list[Table]:

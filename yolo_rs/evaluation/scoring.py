@@ -1,5 +1,6 @@
 """Scores a model, or another tool's detections, on a data set."""
 
+import dataclasses
 import time
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,16 @@ import numpy as np
 
 from yolo_rs import console, runs
 from yolo_rs.boxes import SIZE_NAMES
-from yolo_rs.config import DataConfig, Format, Precision
+from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Viewing
 from yolo_rs.datasets import Dataset, Record, load_dataset, splits
 from yolo_rs.datasets.record import NOTE_TEXTS, class_indices
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import coco, foreign, metrics, report
 from yolo_rs.files import PathLike
 from yolo_rs.imagery.photos import UnreadableImage
-from yolo_rs.inference.detector import DEFAULT_SCORE, SCORE_FLOOR, Detections, Detector
-from yolo_rs.inference.loading import find_model, load
+from yolo_rs.inference.detections import Detections
+from yolo_rs.inference.detector import DEFAULT_SCORE, SCORE_FLOOR, Detector
+from yolo_rs.inference.loading import find_model, is_server, load
 
 
 def score_detections(
@@ -64,27 +66,33 @@ def score_detections(
     return scores
 
 
+def detect_all(
+    detector: Detector, records: list[Record], score: float = DEFAULT_SCORE
+) -> tuple[list[Detections], float]:
+    """Everything that average precision counts, and the images done in a second."""
+    detector.warm_up()
+    began, detections = time.perf_counter(), []
+    stream = detector.stream((record.source for record in records), min(score, SCORE_FLOOR))
+    for found in console.track(stream, len(records), "Detecting"):
+        if isinstance(found, UnreadableImage):
+            raise found
+        detections.append(found)
+    return detections, len(records) / (time.perf_counter() - began)
+
+
 def score_model(
     detector: Detector,
     records: list[Record],
     title: str,
     output: Path | None = None,
     score: float = DEFAULT_SCORE,
-    history: list[dict[str, float]] | None = None,
 ) -> dict[str, Any]:
     """The records must number their classes as the detector does."""
-    detector(np.zeros((32, 32, 3), np.uint8))  # Compiles it outside the timing.
-    began, detections = time.perf_counter(), []
-    stream = detector.stream((record.image for record in records), min(score, SCORE_FLOOR))
-    for found in console.track(stream, len(records), "Detecting"):
-        if isinstance(found, UnreadableImage):
-            raise found
-        detections.append(found)
-    speed = len(records) / (time.perf_counter() - began)
-    return score_detections(records, detections, title, output, score, speed, history)
+    detections, speed = detect_all(detector, records, score)
+    return score_detections(records, detections, title, output, score, speed)
 
 
-def _by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
+def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
     """The records with a model's class numbers, less the boxes of classes that it lacks."""
     mapping = np.array(class_indices(dataset.classes, classes))
     lacking = [name for name, place in zip(dataset.classes, mapping, strict=True) if place < 0]
@@ -98,6 +106,15 @@ def _by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) 
     return [record.with_classes(mapping) for record in records]
 
 
+def _as_trained(source: DataConfig, label_field: str, info: runs.ModelInfo | None) -> DataConfig:
+    """A run's own data is read with the field and the area that it was trained with."""
+    trained = info.config if info else DataConfig()
+    if not (trained.data and Path(trained.data).resolve() == Path(source.data).resolve()):
+        trained = DataConfig()
+    field = label_field or trained.label_field
+    return dataclasses.replace(source, label_field=field, aoi=source.aoi or trained.aoi)
+
+
 def evaluate(
     model: PathLike | None = None,
     data: PathLike = "",
@@ -109,25 +126,33 @@ def evaluate(
     classes: tuple[str, ...] = (),
     format: Format = "auto",
     precision: Precision = "auto",
+    aoi: PathLike = "",
+    label_field: str = "",
+    **viewing: Any,
 ) -> dict[str, Any]:
-    """Scores a run, an export or a file of detections. The arguments are `evaluate`'s flags.
+    """Scores a model or a file of detections. The arguments are `evaluate`'s flags.
 
     With both `model` and `detections`, the run only says which images are its split.
     """
-    folder, info = (None, None) if detections and not model else find_model(model)
+    folder, info = (
+        (None, None) if (detections and not model) or is_server(model) else find_model(model)
+    )
+    shown = Viewing(**viewing)
     if detections and not Path(detections).is_file():
         raise UserError(f"--detections={detections} is not a file: name a CSV or COCO JSON file.")
-    dataset = load_dataset(DataConfig(data=str(data), format=format, classes=tuple(classes)))
+    source = DataConfig(data=str(data), format=format, classes=tuple(classes), aoi=str(aoi))
+    dataset = load_dataset(_as_trained(source, label_field, info))
     for kind in ("unreadable", "missing_image"):
         for name in dataset.notes.get(kind, ()):
             console.say(f"Among the {NOTE_TEXTS[kind]}: {name}")
     stored = folder and runs.Run(folder).split_file
     records, words = splits.for_scoring(dataset, split, stored)
+    words += dataset.bounds_in_words
     report_folder = Path(output).expanduser() if output else None
-    if detections or not info:
-        found = foreign.read(Path(detections or ""), dataset, records, split)
+    if detections:
+        found = foreign.read(Path(detections), dataset, records, split)
         return score_detections(records, found, f"{detections} on {words}", report_folder, score)
-    if "labels_only" in dataset.notes:
-        raise UserError(f"{dataset.root} holds labels but none of their images: add the images.")
-    records = _by_name(dataset, records, info.classes)
-    return score_model(load(model, precision), records, f"{model} on {words}", report_folder, score)
+    dataset.require_images()
+    detector = load(model, precision, shown)
+    records, title = by_name(dataset, records, detector.classes), f"{model or SHIPPED} on {words}"
+    return score_model(detector, records, title, report_folder, score)

@@ -1,3 +1,1 @@
-"""Exports for serving."""
-
-from yolo_rs import backend  # noqa: F401  (before TensorFlow, to import it quietly)
+"""Exports: a SavedModel for TF Serving, and LiteRT."""

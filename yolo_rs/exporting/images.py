@@ -1,9 +1,10 @@
-"""Decoding and letterboxing inside a graph: the twin of `imagery.photos`, held to it by tests."""
+"""Decoding and letterboxing inside a graph: the twin of `imagery`, held to it by tests."""
 
-import tensorflow as tf
-
+from yolo_rs.backend import tf
 from yolo_rs.boxes import PAD_VALUE, Letterbox
+from yolo_rs.config import Config, parse_stretch
 from yolo_rs.imagery.photos import MAX_PIXELS
+from yolo_rs.imagery.sources import SAMPLE_PIXELS
 
 
 def _require(condition: tf.Tensor, message: str, value: tf.Tensor) -> tf.Tensor:
@@ -44,6 +45,36 @@ def decode(content: tf.Tensor) -> tf.Tensor:
     return tf.cond(is_jpeg, lambda: _decode_jpeg(content), lambda: _decode_png(content))
 
 
+def _percentiles(values: tf.Tensor, shares: list[float]) -> tf.Tensor:
+    """Of each column, interpolated as NumPy does. [n, bands] to [2, bands]."""
+    ordered = tf.sort(values, axis=0)
+    at = tf.constant(shares) / 100 * tf.cast(tf.shape(values)[0] - 1, tf.float32)
+    below, above = (
+        tf.gather(ordered, tf.cast(i, tf.int32)) for i in (tf.floor(at), tf.math.ceil(at))
+    )
+    return below + (above - below) * (at - tf.floor(at))[:, None]
+
+
+def from_bands(image: tf.Tensor, config: Config) -> tf.Tensor:
+    """A scene's own values, float32 [height, width, bands], to what the network sees."""
+    if config.bands:
+        image = tf.gather(image, [int(band) - 1 for band in config.bands], axis=2)
+    valid = tf.reduce_all(tf.math.is_finite(image), axis=2)
+    low, high, is_share = (
+        (0, 255, False) if config.stretch == "auto" else parse_stretch(config.stretch)
+    )
+    if is_share:
+        step = tf.cast(tf.sqrt(tf.cast(tf.size(valid), tf.float32) / SAMPLE_PIXELS), tf.int32) + 1
+        values = tf.gather_nd(image, tf.where(valid[::step, ::step]) * tf.cast(step, tf.int64))
+        values = tf.reshape(values, (-1, image.shape[2]))
+        values = tf.cond(tf.size(values) > 0, lambda: values, lambda: tf.zeros((1, image.shape[2])))
+        low, high = tf.unstack(_percentiles(values, [low, high]), 2)
+    scaled = tf.math.divide_no_nan(255.0 * (image - low), tf.cast(high - low, tf.float32))
+    pixels = tf.where(valid[..., None], tf.clip_by_value(scaled + 0.5, 0, 255), PAD_VALUE)
+    pixels = tf.cast(pixels, tf.uint8)
+    return tf.tile(pixels, (1, 1, 3)) if pixels.shape[2] == 1 else pixels
+
+
 def letterbox(image: tf.Tensor, size: int) -> tuple[tf.Tensor, Letterbox]:
     image = _require(tf.size(image, tf.int64) > 0, "The image has no pixels.", image)
     shape = tf.shape(image, tf.int64)
@@ -60,4 +91,4 @@ def letterbox(image: tf.Tensor, size: int) -> tuple[tf.Tensor, Letterbox]:
         [tf.constant(0, tf.int64)] * 2,
     ]
     square = tf.pad(tf.cast(inner + 0.5, tf.uint8), margins, constant_values=PAD_VALUE)
-    return tf.ensure_shape(square, (size, size, 3)), place
+    return tf.ensure_shape(square, (size, size, image.shape[-1])), place

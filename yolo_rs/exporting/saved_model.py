@@ -2,32 +2,58 @@
 
 from pathlib import Path
 
-import tensorflow as tf
+import numpy as np
 
-from yolo_rs import files, runs
+from yolo_rs import backend, files, runs
+from yolo_rs.backend import keras, tf
+from yolo_rs.exporting import checking, serving, versions
 from yolo_rs.exporting.signatures import signatures
 from yolo_rs.inference.detector import DEFAULT_LIMIT, SCORE_FLOOR
+from yolo_rs.inference.runners.network import candidates_function
+from yolo_rs.inference.runners.saved_model import SavedModelRunner
 from yolo_rs.networks import folding, weights
 
 
+def _save(
+    network: keras.Model, info: runs.ModelInfo, folder: Path, floor: float, limit: int
+) -> None:
+    module = tf.Module()
+    module.candidates = candidates_function(folding.for_export(network), info.config, False)
+    tf.saved_model.save(module, str(folder), signatures(module.candidates, info, floor, limit))
+
+
+def _try_out(
+    network: keras.Model, info: runs.ModelInfo, folder: Path, name: str, floor: float
+) -> None:
+    """Checks what was written, and keeps the requests that did so for the server's warm-up."""
+    runner, pixels = SavedModelRunner(folder), checking.trial_image(info.config)
+    boxes, scores = (part.numpy() for part in runner.loaded.candidates(pixels))
+    checking.check_candidates(network, info.config, boxes, scores)
+    checking.check_kept(runner(pixels, floor)[0], boxes, scores, floor, info.config)
+    default = {"bands": np.zeros((1, 32, 32, info.imagery.band_count or 3), np.float32)}
+    if info.takes_files:
+        default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0]).numpy()], object)}
+    runner.loaded.signatures["serving_default"](**{k: tf.constant(v) for k, v in default.items()})
+    requests = {"serving_default": default, "serving_pixels": {"images": pixels}}
+    serving.write_warmup(folder, name, requests)
+
+
 def export(
-    model: files.PathLike,
+    model: files.PathLike | None,
     output: files.PathLike,
     score: float = SCORE_FLOOR,
     limit: int = DEFAULT_LIMIT,
+    network: keras.Model | None = None,
 ) -> Path:
-    """Exports a run's best weights in float32. Returns the new version's folder."""
-    run, base = runs.Run(model), Path(output).expanduser()
-    info, folded = run.info(), folding.fold(weights.load_network(run))
-    for layer in folded.layers:
-        if isinstance(layer, folding.FoldedConv):
-            # A tensor is stored once, in the outer graph. An array would be copied into every
-            # function that leads to it, which takes gigabytes for a full network.
-            layer.kernel = tf.constant(layer.kernel)
-    taken = [int(path.name) for path in base.glob("*") if path.name.isdecimal()]
-    version = base / str(max(taken, default=0) + 1)
-    # The server loads any folder with an integer name, complete or not.
-    with files.atomically(version) as partial:
-        tf.saved_model.save(tf.Module(), str(partial), signatures(folded, info, score, limit))
-        info.write(partial / runs.EXPORT_FILE)
+    """Exports a run's best weights in float32. Returns the new version's folder.
+
+    A caller that has loaded those weights gives them as `network`.
+    """
+    run, base = runs.Run(runs.locate(model)), Path(output).expanduser()
+    version = versions.next_free(base, "saved_model.pb")
+    info, network = run.info(), network or weights.load_network(run)
+    with versions.writing(version, info) as partial, backend.file_errors(base):
+        _save(network, info, partial, score, limit)
+        _try_out(network, info, partial, serving.model_name(base), score)
+        serving.write_configs(base)
     return version

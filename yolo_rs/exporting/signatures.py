@@ -1,12 +1,9 @@
-"""The two serving signatures: images in, final detections out."""
+"""The serving signatures: images in, final detections out."""
 
 from collections.abc import Callable
 
-import keras
-import tensorflow as tf
-
+from yolo_rs.backend import tf
 from yolo_rs.exporting import images
-from yolo_rs.inference.runners.network import candidates_function
 from yolo_rs.runs import ModelInfo
 
 Outputs = dict[str, tf.Tensor]
@@ -30,10 +27,9 @@ def suppress(boxes: tf.Tensor, scores: tf.Tensor, floor: float, iou: float, limi
 
 
 def signatures(
-    folded: keras.Model, info: ModelInfo, floor: float, limit: int
+    candidates: tf.function, info: ModelInfo, floor: float, limit: int
 ) -> dict[str, tf.types.experimental.PolymorphicFunction]:
     config, size = info.config, info.config.image_size
-    candidates = candidates_function(folded, config, jit_compile=False)
 
     def prepare(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         square, place = images.letterbox(image, size)
@@ -67,9 +63,19 @@ def signatures(
     def signature(spec: tf.TensorSpec, to_image: Callable[[tf.Tensor], tf.Tensor]) -> tf.function:
         return tf.function(lambda x: detect(x, to_image), input_signature=[spec], autograph=False)
 
-    encoded = tf.TensorSpec([None], tf.string, "image_bytes")
-    pixels = tf.TensorSpec([None, None, None, 3], tf.uint8, "images")
+    pixels = tf.TensorSpec([None, None, None, config.channels], tf.uint8, "images")
+    if info.takes_files:
+        default = signature(tf.TensorSpec([None], tf.string, "image_bytes"), images.decode)
+    else:  # REST carries no uint16.
+        bands = tf.TensorSpec([None, None, None, info.imagery.band_count or 3], tf.float32, "bands")
+        default = signature(bands, lambda image: images.from_bands(image, config))
     return {
-        "serving_default": signature(encoded, images.decode),
+        "serving_default": default,
         "serving_pixels": signature(pixels, tf.identity),
+        # The server's metadata has no room for the classes, input size and scale.
+        "serving_info": tf.function(
+            lambda anything: {"info": tf.fill(tf.shape(anything), info.for_export().as_json())},
+            input_signature=[tf.TensorSpec([None], tf.string, "anything")],
+            autograph=False,
+        ),
     }

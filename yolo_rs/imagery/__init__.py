@@ -1,1 +1,1 @@
-"""Pixels: reading, resizing and drawing."""
+"""Pixels: photographs and rasters, their bands and place on the ground, and drawing."""

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from yolo_rs import files
 from yolo_rs.boxes import Array
-from yolo_rs.imagery import photos
+from yolo_rs.imagery.bands import Bands
+from yolo_rs.imagery.sources import open_image
 
 COLOURS = (
     "#ffd400", "#00e5ff", "#ff4fa3", "#7dff4f", "#ff8c1a",
@@ -47,7 +48,7 @@ def draw(
 ) -> Array:
     """A copy of `image` with its boxes. With `size`, it is first letterboxed to that square."""
     if size:
-        image, place = photos.letterbox(image, size)
+        (image, _), place = open_image(image, Bands()).letterbox(size)
         boxes = place.to_input(boxes)
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)

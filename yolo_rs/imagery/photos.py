@@ -3,24 +3,32 @@
 import contextlib
 import hashlib
 import io
+import logging
 import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from yolo_rs.boxes import PAD_VALUE, Array, Letterbox
+from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
 from yolo_rs.files import PathLike
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+SUFFIXES = (*PICTURE_SUFFIXES, ".jp2", ".img", ".ntf", ".vrt")
 MAX_PIXELS = 170_000_000
+# A larger TIFF is read by windows.
+MAX_TIFF_PIXELS = 16_000_000
+# GeoTIFF's scale, tie points and transform, and GDAL's band names and nodata.
+_GEO_TAGS = (33550, 33922, 34264, 42112, 42113)
 
 # MAX_PIXELS is the limit. Pillow would warn from half of it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow complains of the TIFFs that it then leaves to GDAL.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
+logging.getLogger("PIL.TiffImagePlugin").disabled = True
 
 
 class UnreadableImage(UserError):
@@ -29,33 +37,52 @@ class UnreadableImage(UserError):
         self.reason = reason
 
 
+class NotAPhoto(UnreadableImage):
+    """It may still be a raster."""
+
+
+def _is_raster(image: Image.Image) -> bool:
+    """Whether a TIFF holds more than a picture, or is too large to hold in memory for nothing."""
+    tags = getattr(image, "tag_v2", None)
+    if not tags or image.mode == "CMYK" or tags.get(ExifTags.Base.Orientation, 1) != 1:
+        return False
+    return (
+        np.max(tags.get(ExifTags.Base.BitsPerSample, 8)) > 8
+        or tags.get(ExifTags.Base.SamplesPerPixel, 1) not in (1, 3)
+        or image.width * image.height > MAX_TIFF_PIXELS
+        or any(tag in tags for tag in _GEO_TAGS)
+    )
+
+
+def _has_georeference_beside(path: PathLike) -> bool:
+    """GDAL and QGIS keep a JPEG's or PNG's CRS in this file."""
+    beside = Path(f"{os.fspath(path)}.aux.xml")
+    return beside.exists() and b"<SRS" in beside.read_bytes()
+
+
 @contextlib.contextmanager
 def _open(path: PathLike, content: bytes | None = None) -> Iterator[Image.Image]:
-    too_large = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels, so cut it into tiles"
+    too_large = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         source = path if content is None else io.BytesIO(content)
         with Image.open(source, formats=("JPEG", "PNG", "TIFF", "BMP", "WEBP")) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImage(path, too_large)
-            # No viewer agrees on how to show these: 11-bit values would come out black.
-            if np.max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, 8)) > 8:
-                raise UnreadableImage(path, "it is a TIFF of over 8 bits, so stretch it to 8 first")
+                raise NotAPhoto(path, too_large)
+            if _is_raster(image):
+                raise NotAPhoto(path, "it is a raster")
             yield image
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:
-        raise UnreadableImage(path, too_large) from None
+        raise NotAPhoto(path, too_large) from None
     except Image.UnidentifiedImageError:
-        raise UnreadableImage(
-            path, "it is not a JPEG, PNG, 8-bit TIFF, BMP or WebP image"
-        ) from None
+        raise NotAPhoto(path, "it is not a JPEG, PNG, TIFF, BMP or WebP image") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from None
 
 
 def _as_shown(image: Image.Image) -> Array:
-    # A TIFF's fourth band is as often infrared as it is alpha.
-    see_through = image.has_transparency_data and image.format != "TIFF"
+    see_through = image.has_transparency_data
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -69,6 +96,14 @@ def read(path: PathLike) -> Array:
     """[height, width, 3], uint8."""
     with _open(path) as image:
         return _as_shown(image)
+
+
+def longest_side(path: PathLike) -> int:
+    """From the header alone. Raises `NotAPhoto` for a file that is to be read as a raster."""
+    with _open(path) as image:
+        if _has_georeference_beside(path):
+            raise NotAPhoto(path, "it is a raster")
+        return max(image.size)
 
 
 def probe(path: PathLike) -> tuple[tuple[int, int], str]:
@@ -86,21 +121,10 @@ def probe(path: PathLike) -> tuple[tuple[int, int], str]:
     return (width, height), hashlib.sha1(content, usedforsecurity=False).hexdigest()
 
 
+def is_picture(name: str) -> bool:
+    """Whether a picture can be saved under this name."""
+    return name.lower().endswith(PICTURE_SUFFIXES)
+
+
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not os.path.basename(name).startswith(".")
-
-
-def resize(image: Array, width: int, height: int) -> Array:
-    """The area rule: shrink by averaging the pixels covered, and enlarge bilinearly."""
-    shrinks = max(width, height) < max(image.shape[:2])
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR_EXACT
-    return cv2.resize(image, (width, height), interpolation=method)
-
-
-def letterbox(image: Array, size: int) -> tuple[Array, Letterbox]:
-    """The image on a grey square, [size, size, 3], and where it lies there."""
-    place = Letterbox.fit(image.shape[1], image.shape[0], size)
-    square = np.full((size, size, 3), PAD_VALUE, np.uint8)
-    inner = resize(image, place.width, place.height)
-    square[place.top : place.top + place.height, place.left : place.left + place.width] = inner
-    return square, place

@@ -1,77 +1,62 @@
 """`Detector`: from files or arrays to boxes in their own pixels."""
 
 import collections
-import dataclasses
+import contextlib
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol, TypeAlias, overload
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
+from yolo_rs import console, machine
 from yolo_rs.boxes import Array, Letterbox, area
+from yolo_rs.config import Viewing
 from yolo_rs.errors import UserError
-from yolo_rs.files import PathLike
-from yolo_rs.imagery import photos
+from yolo_rs.imagery.bands import Misfit
+from yolo_rs.imagery.image import Cutout, View
+from yolo_rs.imagery.photos import UnreadableImage
+from yolo_rs.imagery.sources import Source, name_of, open_image
+from yolo_rs.inference import scanning
+from yolo_rs.inference.detections import Detections
+from yolo_rs.inference.runners import BATCH, Kept, Runner
+from yolo_rs.inference.tiling import Grid
+from yolo_rs.inference.viewing import bands_for, overlap_for, scale_for
 from yolo_rs.runs import ModelInfo
+
+if TYPE_CHECKING:
+    from yolo_rs.imagery.geography import Georeference
 
 DEFAULT_SCORE = 0.25
 # Average precision counts every detection above this score, as Darknet does.
 SCORE_FLOOR = 0.005
 # An export holds this many detections for each image.
 DEFAULT_LIMIT = 2000
-BATCH = 8
-
-Source: TypeAlias = PathLike | Array
-_Prepared: TypeAlias = tuple[Array, Letterbox] | photos.UnreadableImage
 
 
-class Runner(Protocol):
-    def __call__(self, images: Array, score: float) -> list[tuple[Array, Array, Array]]:
-        """From uint8 [batch, size, size, 3] to each image's boxes, scores and classes after NMS."""
+class _Whole(NamedTuple):
+    view: View
+    letterbox: Letterbox
+    place: "Georeference | None"
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Detections:
-    """What was found in one image, best first."""
-
-    boxes: Array  # [n, 4]: xmin, ymin, xmax, ymax in the image's pixels.
-    scores: Array  # [n]
-    classes: Array  # [n]: indices into `names`.
-    names: tuple[str, ...]
-    image_size: tuple[int, int]  # Width and height.
-
-    @property
-    def labels(self) -> Array:
-        """Each box's class name."""
-        return np.array(self.names)[self.classes]
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def where(self, keep: Array) -> "Detections":
-        return dataclasses.replace(
-            self, boxes=self.boxes[keep], scores=self.scores[keep], classes=self.classes[keep]
-        )
+class _Tiled(NamedTuple):
+    source: Source
+    scale: Array
+    reason: str
 
 
-def _as_rgb(source: Array) -> Array:
-    array = np.asarray(source)
-    if array.ndim == 2:
-        array = np.dstack([array] * 3)
-    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
-        raise UserError(
-            f"An image is {array.dtype} of shape {array.shape}: give uint8 RGB, [height, width, 3]."
-        )
-    return np.ascontiguousarray(array)
+_Prepared: TypeAlias = _Whole | _Tiled | UnreadableImage
 
 
 class Detector:
-    """Call it with a path, an RGB array, or a list of them."""
+    """Call it with a path, an array, or a list of them. Large images are scanned in tiles."""
 
-    def __init__(self, runner: Runner, info: ModelInfo) -> None:
+    def __init__(self, runner: Runner, info: ModelInfo, viewing: Viewing | None = None) -> None:
         self.runner, self.info, self.classes = runner, info, info.classes
+        self._viewing = viewing or Viewing()
+        self._bands = bands_for(self._viewing, info)
+        self._said: set[str] = set()
 
     @overload
     def __call__(self, images: Source, score: float = ...) -> Detections: ...
@@ -87,36 +72,49 @@ class Detector:
         sources: Sequence[Source] = images if many else [images]  # type: ignore[assignment, list-item]
         results = []
         for result in self.stream(sources, score):
-            if isinstance(result, photos.UnreadableImage):
+            if isinstance(result, UnreadableImage):
                 raise result
             results.append(result)
         return results if many else results[0]
 
+    def warm_up(self) -> None:
+        """Compiles the network, so that it can be timed."""
+        size = self.info.config.image_size
+        self.runner(np.zeros((1, size, size, self.info.config.channels), np.uint8), 1.0)
+
     def stream(
         self, images: Iterable[Source], score: float = DEFAULT_SCORE
-    ) -> Iterator[Detections | photos.UnreadableImage]:
+    ) -> Iterator[Detections | UnreadableImage]:
         """Yields a result for each image in turn, in flat memory. A bad file yields its error."""
         if not 0 <= score <= 1:
             raise UserError(f"The score {score} is not allowed: it must be from 0 to 1.")
         prepared = self._read_ahead(images)
         while batch := list(itertools.islice(prepared, BATCH)):
-            squares = [item[0] for item in batch if isinstance(item, tuple)]
+            squares = [item.view.pixels for item in batch if isinstance(item, _Whole)]
             found = iter(self.runner(np.stack(squares), score) if squares else ())
             for item in batch:
-                yield self._in_source(*next(found), item[1]) if isinstance(item, tuple) else item
+                if isinstance(item, _Whole):
+                    yield self._in_source(next(found), item)
+                else:
+                    yield self._scan(item, score) if isinstance(item, _Tiled) else item
 
     def _prepare(self, source: Source) -> _Prepared:
         try:
-            image = (
-                photos.read(source) if isinstance(source, str | os.PathLike) else _as_rgb(source)
-            )
-        except photos.UnreadableImage as error:
+            with contextlib.closing(open_image(source, self._bands)) as image:
+                if tiling := scale_for(self._viewing, self.info, image, isinstance(source, Cutout)):
+                    return _Tiled(source, *tiling)
+                return _Whole(*image.letterbox(self.info.config.image_size), image.place)
+        except Misfit as error:
+            return UnreadableImage(name_of(source), str(error))
+        except UnreadableImage as error:
             return error
-        return photos.letterbox(image, self.info.config.image_size)
 
     def _read_ahead(self, images: Iterable[Source]) -> Iterator[_Prepared]:
+        if isinstance(images, list) and len(images) == 1:  # A thread would only add its own cost.
+            yield self._prepare(images[0])
+            return
         waiting: collections.deque[Future[_Prepared]] = collections.deque()
-        with ThreadPoolExecutor(min(BATCH, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(BATCH, machine.cores())) as pool:
             for source in images:
                 waiting.append(pool.submit(self._prepare, source))
                 if len(waiting) > BATCH:
@@ -124,9 +122,32 @@ class Detector:
             while waiting:
                 yield waiting.popleft().result()
 
-    def _in_source(
-        self, boxes: Array, scores: Array, classes: Array, place: Letterbox
-    ) -> Detections:
-        size = (place.source_width, place.source_height)
-        found = Detections(place.to_source(boxes), scores, classes, self.classes, size)
-        return found.where(area(found.boxes) > 0)  # The others lay wholly in the padding.
+    def _in_source(self, kept: Kept, item: _Whole) -> Detections:
+        (boxes, scores, classes), letterbox = kept, item.letterbox
+        size = (letterbox.source_width, letterbox.source_height)
+        found = Detections(
+            letterbox.to_source(boxes), scores, classes, self.classes, size, item.place
+        )
+        # A box without area lay wholly in the padding.
+        return found.where((area(found.boxes) > 0) & scanning.mostly_valid(boxes, item.view.valid))
+
+    def _scan(self, item: _Tiled, score: float) -> Detections | UnreadableImage:
+        config, overlap = self.info.config, overlap_for(self._viewing, self.info)
+        cutout = item.source if isinstance(item.source, Cutout) else None
+        if item.reason not in self._said:
+            self._said.add(item.reason)
+            console.say(
+                f"Scanning {name_of(item.source)} in tiles of {config.image_size} px that overlap "
+                f"by {overlap:.0%}, at {item.scale.prod() ** 0.5:.3g} times its scale, "
+                f"{item.reason}."
+            )
+        try:
+            with contextlib.closing(open_image(item.source, self._bands)) as image:
+                window = cutout.window if cutout else (0, 0, *image.size)
+                grid = Grid(window, item.scale, config.image_size, overlap)
+                outline = cutout.outline if cutout else None
+                kept = scanning.scan(self.runner, image, grid, config.channels, outline, score)
+                found = Detections(*kept, self.classes, image.size, image.place)
+        except UnreadableImage as error:
+            return error
+        return found.where(area(found.boxes) > 0).within(cutout)

@@ -1,20 +1,25 @@
-"""Opens a run or an export as a `Detector`."""
+"""Opens a run, an export, a server or the shipped model as a `Detector`."""
 
 import typing
 from pathlib import Path
 
 from yolo_rs import runs
-from yolo_rs.config import Precision
+from yolo_rs.config import Precision, Viewing
 from yolo_rs.errors import UserError
 from yolo_rs.files import PathLike
 from yolo_rs.inference.detector import Detector
+from yolo_rs.inference.runners import Runner
+
+
+def is_server(model: PathLike | None) -> bool:
+    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
 
 
 def find_model(model: PathLike | None) -> tuple[Path, runs.ModelInfo]:
     """The run folder or exported version that `model` means, and what it holds."""
-    if not model:
-        raise UserError("No model is named: give --model=FOLDER, a run or an export.")
-    folder = Path(model).expanduser()
+    folder = runs.locate(model)
+    if folder.name in (runs.LITERT_FILE, "saved_model.pb") and folder.is_file():
+        folder = folder.parent
     if (folder / runs.RUN_FILE).is_file():
         return folder, runs.Run(folder).info()
     if version := runs.find_export(folder):
@@ -24,20 +29,35 @@ def find_model(model: PathLike | None) -> tuple[Path, runs.ModelInfo]:
             f"{folder} is a Darknet file: `python -m yolo_rs.convert` makes a run of it."
         )
     problem = "is neither a run nor an export" if folder.exists() else "does not exist"
-    raise UserError(f"The model {folder} {problem}: name a folder that `train` or `export` wrote.")
+    raise UserError(f"The model {model} {problem}: name a folder that `train` or `export` wrote.")
 
 
-def load(model: PathLike | None = None, precision: Precision = "auto") -> Detector:
-    """A detector for a run folder or an export. An export always computes in float32."""
-    if precision not in typing.get_args(Precision):
-        raise UserError(f"The precision must be one of {', '.join(typing.get_args(Precision))}.")
-    folder, info = find_model(model)
+def _runner(folder: Path, info: runs.ModelInfo, precision: Precision) -> Runner:
+    in_int8 = folder == runs.SHIPPED_RUN and precision == "auto"
+    if (litert := runs.SHIPPED_INT8 if in_int8 else folder / runs.LITERT_FILE).is_file():
+        from yolo_rs.inference.runners.litert import LiteRTRunner
+
+        return LiteRTRunner(litert, info.config.nms_iou)
     if not (folder / runs.RUN_FILE).is_file():
         from yolo_rs.inference.runners.saved_model import SavedModelRunner
 
-        return Detector(SavedModelRunner(folder), info)
+        return SavedModelRunner(folder)
     from yolo_rs.inference.runners.network import NetworkRunner
     from yolo_rs.networks.weights import load_network
 
-    network = load_network(runs.Run(folder))
-    return Detector(NetworkRunner.folded(network, info.config, precision), info)
+    return NetworkRunner.folded(load_network(runs.Run(folder)), info.config, precision)
+
+
+def load(
+    model: PathLike | None = None, precision: Precision = "auto", viewing: Viewing | None = None
+) -> Detector:
+    """`precision` acts on runs. An export computes as it was exported."""
+    if precision not in typing.get_args(Precision):
+        raise UserError(f"The precision must be one of {', '.join(typing.get_args(Precision))}.")
+    if is_server(model):
+        from yolo_rs.inference.runners.rest import RestRunner
+
+        runner = RestRunner(str(model))
+        return Detector(runner, runner.info, viewing)
+    folder, info = find_model(model)
+    return Detector(_runner(folder, info, precision), info, viewing)

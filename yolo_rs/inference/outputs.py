@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TextIO, TypeAlias
 
 from yolo_rs.datasets.spreadsheet import as_text
-from yolo_rs.inference.detector import Detections
+from yolo_rs.inference.detections import Detections
 
 Results: TypeAlias = Iterable[tuple[str, Detections]]
 

@@ -24,7 +24,7 @@ def build_network(
 ) -> keras.Model:
     """A network with fresh weights, from settings or a preset's name.
 
-    It maps RGB in [0, 1], [batch, size, size, 3], to a list with one tensor for each scale, finest
+    It maps RGB, or --bands, in [0, 1], [batch, size, size, 3], to a tensor for each scale, finest
     first: [batch, rows, columns, anchors × (x, y, width, height, objectness, classes...)].
     With `any_size` it takes every multiple of 32, and not only `image_size`.
     """
@@ -33,7 +33,7 @@ def build_network(
     channels = config.anchors_per_scale * (5 + num_classes)
     with backend.precision_scope(precision):
         size = None if any_size else config.image_size
-        images = keras.Input((size, size, 3), name="images")
+        images = keras.Input((size, size, config.channels), name="images")
         outputs = BUILDERS[config.network](images, config, channels)
         model = keras.Model(images, outputs, name=config.network)
     bias = np.zeros(channels, np.float32)

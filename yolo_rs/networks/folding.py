@@ -38,6 +38,20 @@ class FoldedConv(layers.Layer):
         return (shape[0], *self.output_size)
 
 
+class Enlarge(layers.Layer):
+    """Nearest-neighbour in one op. Keras's takes six, which LiteRT cannot hand to XNNPACK."""
+
+    def __init__(self, original: layers.UpSampling2D) -> None:
+        super().__init__(name=original.name)
+        self.output_size = original.output.shape[1:]
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.cast(ops.image.resize(x, self.output_size[:2], "nearest"), x.dtype)
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0], *self.output_size)
+
+
 def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
     """A copy of `model` without batch norm that computes in `precision`, its outputs in float32."""
     norms = {n.name: n for n in model.layers if isinstance(n, layers.BatchNormalization)}
@@ -49,9 +63,22 @@ def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
             return FoldedConv(layer, norms.get(f"{layer.name}_bn"))(x)
         if isinstance(layer, Mish):  # oneDNN fuses Keras's form into the convolution.
             return layers.Activation("mish", name=layer.name)(x)
+        if isinstance(layer, layers.UpSampling2D):
+            return Enlarge(layer)(x)
         if isinstance(layer, layers.Rescaling):  # It stays in float32.
             return layer(x)
         return type(layer).from_config(layer.get_config() | {"dtype": None})(x)
 
     with backend.precision_scope(precision):
         return keras.models.clone_model(model, clone_function=lambda same: same, call_function=call)
+
+
+def for_export(model: keras.Model) -> keras.Model:
+    """A tensor is stored once, in the outer graph. An array would be copied into every function
+    that leads to it, which takes gigabytes for a full network.
+    """
+    folded = fold(model)
+    for layer in folded.layers:
+        if isinstance(layer, FoldedConv):
+            layer.kernel = ops.convert_to_tensor(layer.kernel)
+    return folded

@@ -4,6 +4,7 @@ Their backbones always start from pretrained weights, with each batch norm folde
 convolution before it. Its statistics would stay frozen anyway, and it then costs nothing.
 """
 
+import numpy as np
 from keras import layers
 
 from yolo_rs.config import Config
@@ -20,7 +21,9 @@ FROZEN = ("conv1", "layer1_")
 def _conv(
     x: Tensor, filters: int, size: int, name: str, stride: int = 1, relu: bool = True
 ) -> Tensor:
-    x = conv(x, filters, size, name, stride, trainable=not name.startswith(FROZEN))
+    # ImageNet has not taught the first layer what to make of other bands.
+    frozen = name.startswith(FROZEN) and (name != "conv1" or x.shape[-1] == 3)
+    x = conv(x, filters, size, name, stride, trainable=not frozen)
     return layers.ReLU(name=f"{name}_relu")(x) if relu else x
 
 
@@ -41,6 +44,7 @@ def backbone(images: Tensor, network: str) -> dict[int, Tensor]:
     """Each stage's output by its stride. Layers are named as timm names them."""
     gains = [1 / deviation for deviation in IMAGENET_DEVIATION]
     offsets = [-mean * gain for mean, gain in zip(IMAGENET_MEAN, gains, strict=True)]
+    gains, offsets = (np.resize(values, images.shape[-1]).tolist() for values in (gains, offsets))
     x = layers.Rescaling(gains, offsets, name="normalise", dtype="float32")(images)
     x = _conv(x, 64, 7, "conv1", stride=2)
     x = layers.ZeroPadding2D(((1, 0), (1, 0)), name="pool_pad")(x)

@@ -8,6 +8,9 @@ from keras import ops
 from yolo_rs.config import Config
 from yolo_rs.networks.layers import Tensor
 
+# Boxes are padded to one of these counts, so that none is dropped and XLA compiles few shapes.
+BOX_COUNTS = tuple(128 * 8**i for i in range(6))
+
 
 class Targets(NamedTuple):
     """What the loss needs of an image. A batch has one more axis in front."""

@@ -17,7 +17,7 @@ UNTAUGHT = -1
 
 
 class Sample(NamedTuple):
-    image: Tensor  # [size, size, 3], from 0 to 255.
+    image: Tensor  # [size, size, channels], from 0 to 255.
     boxes: Tensor  # [n, 4]
     classes: Tensor  # [n]
 
@@ -56,7 +56,7 @@ def view(sample: Sample, framing: Framing, uniform: Tensor, config: Config) -> S
     side = min(config.image_size, int(size * config.zoom * (1 + 2 * config.jitter)) + 4)
     corner = ops.clip(ops.floor(start + (extent - side) / 2), 0, config.image_size - side)
     at = ops.cast(corner, "int32")
-    part = ops.slice(sample.image, (at[1], at[0], 0), (side, side, 3))
+    part = ops.slice(sample.image, (at[1], at[0], 0), (side, side, config.channels))
     # It counts from the centre of the first pixel, and boxes count from that pixel's corner.
     shift = start - corner + (step - 1) / 2
     across, down = step * (1 - swap), step * swap
@@ -91,11 +91,12 @@ def mosaic(samples: list[Sample], uniform: Tensor, size: int) -> Sample:
     windows = [(0.0, 0.0, x, y), (x, 0.0, end, y), (0.0, y, x, end), (x, y, end, end)]
     parts = [clip(sample, ops.stack(w)) for sample, w in zip(samples, windows, strict=True)]
     # Whole rows of values select faster than pixels of three.
-    rows = [ops.reshape(part.image, (size, size * 3)) for part in parts]
-    left, top = ops.arange(size * 3.0) < 3 * x, ops.arange(end)[:, None] < y
+    depth = samples[0].image.shape[-1]
+    rows = [ops.reshape(part.image, (size, size * depth)) for part in parts]
+    left, top = ops.arange(end * depth) < depth * x, ops.arange(end)[:, None] < y
     image = ops.where(top, ops.where(left, rows[0], rows[1]), ops.where(left, rows[2], rows[3]))
     return Sample(
-        ops.reshape(image, (size, size, 3)),
+        ops.reshape(image, (size, size, depth)),
         ops.concatenate([part.boxes for part in parts]),
         ops.concatenate([part.classes for part in parts]),
     )
@@ -103,13 +104,16 @@ def mosaic(samples: list[Sample], uniform: Tensor, size: int) -> Sample:
 
 def recolour(image: Tensor, uniform: Tensor, config: Config) -> Tensor:
     """Changes hue, saturation and exposure, as one matrix. Returns uint8."""
-    angle = (2 * uniform[0] - 1) * config.hue * 2 * np.pi
-    grey = np.full((3, 3), 1 / 3, np.float32)
-    quarter_turn = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / 3**0.5
-    chroma = ops.cos(angle) * (np.eye(3, dtype=np.float32) - grey) + ops.sin(angle) * quarter_turn
+    depth = config.channels
+    grey = np.full((depth, depth), 1 / depth, np.float32)
+    chroma = np.eye(depth, dtype=np.float32) - grey
+    if depth == 3:  # Other numbers of bands have no hue.
+        angle = (2 * uniform[0] - 1) * config.hue * 2 * np.pi
+        quarter_turn = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / 3**0.5
+        chroma = ops.cos(angle) * chroma + ops.sin(angle) * quarter_turn
     matrix = _either_way(config.saturation, uniform[1]) * chroma + grey
     matrix *= _either_way(config.exposure, uniform[2])
-    pixels = ops.matmul(ops.reshape(image, (-1, 3)), matrix)
+    pixels = ops.matmul(ops.reshape(image, (-1, depth)), matrix)
     return ops.reshape(ops.cast(ops.clip(pixels + 0.5, 0, 255), "uint8"), image.shape)
 
 

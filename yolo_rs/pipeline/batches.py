@@ -6,14 +6,11 @@ import tensorflow as tf
 from yolo_rs.config import Config
 from yolo_rs.datasets.record import Record
 from yolo_rs.pipeline import augment
-from yolo_rs.pipeline.assign import Targets, assign
+from yolo_rs.pipeline.assign import BOX_COUNTS, Targets, assign
 from yolo_rs.pipeline.source import Source
 
-# Boxes are padded to one of these counts, so that none is dropped and XLA compiles few shapes.
-BOX_COUNTS = tuple(128 * 8**i for i in range(6))
 
-
-def _pad_boxes(images: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, Targets]:
+def pad_boxes(images: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, Targets]:
     count, counts = tf.shape(targets.classes)[1], tf.constant(BOX_COUNTS)
     missing = tf.reduce_min(counts[counts >= count]) - count
 
@@ -24,13 +21,19 @@ def _pad_boxes(images: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, Targets]
     return images, Targets(*map(pad, targets, (0, augment.UNTAUGHT, 0, 0)))
 
 
-def batches(records: list[Record], config: Config, first_step: int = 0) -> tf.data.Dataset:
-    """Endless batches of uint8 images, [batch, size, size, 3], with their `Targets`."""
+def batches(
+    records: list[Record], config: Config, first_step: int = 0, shard: tuple[int, int] = (0, 1)
+) -> tf.data.Dataset:
+    """Endless batches of uint8 images, [batch, size, size, channels], with their `Targets`.
+
+    `shard` is a worker's index and the number of workers. Each reads only its part of a batch.
+    """
     source, size = Source(records, config), config.image_size
+    whole, own = config.batch_size, config.batch_size // shard[1]
 
     def draw(position: tf.Tensor, part: int) -> tuple[augment.Sample, augment.Framing]:
         types = [tf.uint8, tf.float32, tf.int32, tf.float32, tf.float32]
-        shapes = [(size, size, 3), (None, 4), (None,), (4,), (4,)]
+        shapes = [(size, size, config.channels), (None, 4), (None,), (4,), (4,)]
         fields = tf.numpy_function(source.draw, [position, part], types)
         fields = list(map(tf.ensure_shape, fields, shapes))
         return augment.Sample(*fields[:3]), augment.Framing(*fields[3:])
@@ -52,9 +55,10 @@ def batches(records: list[Record], config: Config, first_step: int = 0) -> tf.da
     plain = tf.autograph.experimental.do_not_convert
     padding = (np.uint8(0), Targets(0.0, augment.UNTAUGHT, 0, 0.0))
     return (
-        tf.data.Dataset.counter(first_step * config.batch_size)
+        tf.data.Dataset.counter(first_step * own)
+        .map(plain(lambda i: i // own * whole + shard[0] * own + i % own))
         .map(plain(example), tf.data.AUTOTUNE)
-        .padded_batch(config.batch_size, padding_values=padding, drop_remainder=True)
-        .map(plain(_pad_boxes))
+        .padded_batch(own, padding_values=padding, drop_remainder=True)
+        .map(plain(pad_boxes))
         .prefetch(2)
     )

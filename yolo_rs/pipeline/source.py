@@ -1,5 +1,7 @@
 """Decoded training images, in an order that follows from the seed alone."""
 
+import collections
+import contextlib
 import functools
 import threading
 
@@ -8,7 +10,9 @@ import numpy as np
 from yolo_rs.boxes import Array, Letterbox
 from yolo_rs.config import Config
 from yolo_rs.datasets.record import NORMAL, Record
-from yolo_rs.imagery import photos
+from yolo_rs.imagery import sources
+from yolo_rs.imagery.bands import Bands
+from yolo_rs.imagery.image import Image
 from yolo_rs.pipeline.augment import UNTAUGHT
 
 # This share of crops is placed at random, so that the network also sees empty ground.
@@ -16,13 +20,18 @@ RANDOM_CROPS = 0.2
 
 
 class Source:
-    """Letterboxed images with their boxes, of which as many are kept as `cache_mb` allows."""
+    """Letterboxed images and chips with their boxes. As many are kept as `cache_mb` allows."""
 
     def __init__(self, records: list[Record], config: Config) -> None:
         self.records, self._config = records, config
-        self.capacity = config.cache_mb * 2**20 // (3 * config.image_size**2)
+        self.capacity = config.cache_mb * 2**20 // (config.channels * config.image_size**2)
+        self._bands = Bands(tuple(map(int, config.bands)), config.stretch)
         # Every image comes as often as any other, so keeping the first beats keeping the latest.
         self.cache: dict[int, tuple[Array, Array, Array]] = {}
+        self._chips_of = collections.defaultdict(list)
+        for index, record in enumerate(records):
+            if record.cutout:
+                self._chips_of[record.image].append(index)
         self._lock = threading.Lock()
         self._order = functools.lru_cache(4)(self._shuffle)
         pairs = [(c, i) for i, r in enumerate(records) for c in {*r.classes[r.kinds == NORMAL]}]
@@ -39,33 +48,59 @@ class Source:
         epoch, offset = divmod(int(position), len(self.records))
         return int(self._order(epoch)[offset])
 
+    def _sample(self, image: Image, record: Record) -> tuple[Array, Array, Array]:
+        size = self._config.image_size
+        classes = np.where(record.kinds == NORMAL, record.classes, UNTAUGHT).astype(np.int32)
+        if record.cutout:
+            return sources.chip(image, record.cutout, size), record.boxes, classes
+        view, place = image.letterbox(size)
+        return view.pixels, place.to_input(record.boxes), classes
+
     def load(self, index: int) -> tuple[Array, Array, Array]:
         """A record's image, boxes and classes at the network's input."""
         if index in self.cache:
             return self.cache[index]
         record = self.records[index]
-        image, place = photos.letterbox(photos.read(record.image), self._config.image_size)
-        classes = np.where(record.kinds == NORMAL, record.classes, UNTAUGHT).astype(np.int32)
-        sample = image, place.to_input(record.boxes), classes
+        with contextlib.closing(sources.open_image(record.image, self._bands)) as image:
+            sample = self._sample(image, record)
+            # A photograph is decoded whole, so all its chips are cut while it is open.
+            siblings = (
+                self._chips_of.get(record.image, ()) if isinstance(image, sources.Photo) else ()
+            )
+            for other in siblings:
+                if other not in self.cache and len(self.cache) < self.capacity:
+                    self._keep(other, self._sample(image, self.records[other]))
+        self._keep(index, sample)
+        return sample
+
+    def _keep(self, index: int, sample: tuple[Array, Array, Array]) -> None:
         with self._lock:
             if len(self.cache) < self.capacity:
                 self.cache[index] = sample
-        return sample
 
-    def draw(self, position: int, part: int) -> tuple[Array, ...]:
-        """The fields of a `Sample` and of its `Framing`. Parts 1 to 3 complete a mosaic."""
+    def choose(self, position: int, part: int) -> tuple[int, Array, Array]:
+        """A record's index and its `Framing`. Parts 1 to 3 complete a mosaic."""
         config, size = self._config, self._config.image_size
         random = np.random.default_rng([config.seed, int(position), int(part), 1])
         index = int(random.integers(len(self.records))) if part else self.index_at(position)
-        if not config.crop_size:
-            square = np.array([0, 0, size, size], np.float32)
-            return *self.load(index), square, square
         wanted = None
-        if len(self._pairs) and random.random() >= RANDOM_CROPS:
+        # Most of a scene is background, which would crowd out the objects.
+        seeks = (config.crop_size or self._chips_of) and len(self._pairs)
+        if seeks and random.random() >= RANDOM_CROPS:
             chosen = np.searchsorted(self._chances, random.random() * self._chances[-1])
             wanted, index = self._pairs[chosen].tolist()
-        image, boxes, classes = self.load(index)
-        width, height = self.records[index].size
-        bounds = Letterbox.fit(width, height, size).to_input(np.array([0, 0, width, height]))
-        focus = bounds if wanted is None else random.choice(boxes[classes == wanted])
-        return image, boxes, classes, focus, bounds
+        if not config.crop_size:
+            square = np.array([0, 0, size, size], np.float32)
+            return index, square, square
+        record = self.records[index]
+        place = Letterbox.fit(*record.size, size)
+        bounds = place.to_input(np.array([0, 0, *record.size]))
+        if wanted is None:
+            return index, bounds, bounds
+        own = record.boxes[(record.classes == wanted) & (record.kinds == NORMAL)]
+        return index, place.to_input(random.choice(own)), bounds
+
+    def draw(self, position: int, part: int) -> tuple[Array, ...]:
+        """The fields of a `Sample` and of its `Framing`."""
+        index, *framing = self.choose(position, part)
+        return *self.load(index), *framing

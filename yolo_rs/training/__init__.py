@@ -1,1 +1,1 @@
-"""Training: losses, the schedule, the loop, checkpoints and summaries."""
+"""Training. `job.train` is the entry point."""

@@ -3,10 +3,10 @@
 import dataclasses
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from yolo_rs import console, runs
+from yolo_rs.backend import keras
 from yolo_rs.errors import UserError
 from yolo_rs.networks import weights
 from yolo_rs.training.schedule import State
@@ -14,7 +14,7 @@ from yolo_rs.training.schedule import State
 KEPT = 2
 
 
-def _variables(model: keras.Model, optimizer: keras.Optimizer) -> dict[str, keras.Variable]:
+def variables(model: keras.Model, optimizer: keras.Optimizer) -> dict[str, keras.Variable]:
     # A loss scale is found again within a few steps, so the precision may change on resuming.
     own = getattr(optimizer, "inner_optimizer", optimizer).variables
     return weights.variables(model) | {f"optimizer/{i}": variable for i, variable in enumerate(own)}
@@ -26,19 +26,18 @@ def _newest_first(folder: Path) -> list[Path]:
 
 def save(folder: Path, model: keras.Model, optimizer: keras.Optimizer, state: State) -> None:
     arrays = {
-        name: np.asarray(variable.numpy())
-        for name, variable in _variables(model, optimizer).items()
+        name: np.asarray(variable.numpy()) for name, variable in variables(model, optimizer).items()
     }
     path = folder / f"step-{state.step:09}.safetensors"
     runs.write_arrays(path, arrays, dataclasses.asdict(state))
-    for old in [*_newest_first(folder)[KEPT:], *folder.glob(".partial-*")]:
+    for old in _newest_first(folder)[KEPT:]:
         old.unlink()
 
 
 def restore(folder: Path, model: keras.Model, optimizer: keras.Optimizer) -> State | None:
     """Loads the newest checkpoint that can be read. Returns nothing if there is none at all."""
     paths = _newest_first(folder)
-    for path in paths:
+    for number, path in enumerate(paths):
         try:
             arrays, state = runs.read_arrays(path)
         except UserError:
@@ -46,7 +45,9 @@ def restore(folder: Path, model: keras.Model, optimizer: keras.Optimizer) -> Sta
                 raise
             console.say(f"{path} is damaged. Going back to the checkpoint before it.")
             continue
-        for name, variable in _variables(model, optimizer).items():
+        for name, variable in variables(model, optimizer).items():
             variable.assign(arrays[name])
+        for damaged in paths[:number]:  # It would outrank the next ones, and push them out.
+            damaged.unlink()
         return State(**state)
     return None

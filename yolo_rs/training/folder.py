@@ -1,8 +1,14 @@
 """Decides whether a run starts, goes on, is finished, or does not belong in its folder."""
 
+import contextlib
 import dataclasses
 import json
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import filelock
 
 from yolo_rs import console, files
 from yolo_rs.config import Config
@@ -13,7 +19,8 @@ from yolo_rs.runs import ModelInfo, Run
 # These say where and on what a run works, and not what it learns. The split is compared itself.
 _INCIDENTAL = {
     "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
-    "train_share", "workdir", "precision", "cache_mb", "pretrained",
+    "train_share", "workdir", "precision", "cache_mb", "pretrained", "label_field", "aoi",
+    "checkpoint_steps", "checkpoint_minutes",
 }  # fmt: skip
 _LENGTH = {"steps", "minutes"}
 # These may have to change for a stopped run to go on, after NaN or for lack of memory.
@@ -35,7 +42,40 @@ def check_place(config: Config) -> None:
 
 
 def has_work(run: Run) -> bool:
-    return run.best_weights.exists() or any(run.checkpoints.glob("step-*"))
+    """A run that was killed between its first score and its first checkpoint starts again."""
+    was_training = run.split_file.exists() and not run.final_weights.exists()
+    return any(run.checkpoints.glob("step-*")) or (run.best_weights.exists() and not was_training)
+
+
+@contextlib.contextmanager
+def claim(run: Run) -> Iterator[None]:
+    """Keeps other processes out. The system frees the lock however this one ends."""
+    run.folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(run.lock_file, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(
+            f"Another process is training into {run.folder}: stop it, or give another --workdir."
+        ) from None
+    try:
+        for folder in (run.folder, run.checkpoints, run.report, run.export):
+            for left in folder.glob(".partial-*"):
+                shutil.rmtree(left) if left.is_dir() else left.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def as_begun(config: Config) -> Config:
+    """A run that began on whole images goes on with them."""
+    run = Run(config.run_folder)
+    whole = has_work(run) and run.info().config.whole and not config.scale
+    return dataclasses.replace(config, whole=True) if whole else config
+
+
+def what_it_learns(config: Config) -> dict[str, Any]:
+    return {name: value for name, value in vars(config).items() if name not in _INCIDENTAL}
 
 
 def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
@@ -52,11 +92,11 @@ def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
         for side in new:
             if differing := sorted(old[side].items() ^ new[side].items()):
                 raise refuse(f"other {side} images, {differing[0][0]} among them")
-    before, now = dataclasses.asdict(stored.config), dataclasses.asdict(info.config)
+    before, now = what_it_learns(stored.config), what_it_learns(info.config)
     changed = {
         name: f"--{name}={before[name]}, not {now[name]}"
         for name in now
-        if before[name] != now[name] and name not in _INCIDENTAL
+        if before[name] != now[name]
     }
     longer = any((now[name] or 0) > (before[name] or float("inf")) for name in _LENGTH)
     finished = run.history_file.exists() and not longer

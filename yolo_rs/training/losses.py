@@ -17,7 +17,7 @@ LAMBDA_COORD, LAMBDA_NOOBJ = 5.0, 0.5
 IOU_WEIGHT = 5.0
 # The fast recipe: in an image with n objects, each weighs n to the minus this power.
 CROWD_POWER = 0.35
-QUALITY_BOX_GAIN = 1.5
+QUALITY_BOX_GAIN = 5.0
 TERMS = ("loss/box", "loss/object", "loss/class")
 _EPSILON = 1e-7
 

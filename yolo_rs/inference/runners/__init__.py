@@ -1,3 +1,29 @@
-"""Runners turn letterboxed pixels into boxes. `detector.Runner` says how."""
+"""Runners turn squares of pixels into boxes. Each imports its own runtime."""
 
-from yolo_rs import backend  # noqa: F401  (before TensorFlow, to import it quietly)
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from yolo_rs import console
+from yolo_rs.boxes import Array
+
+BATCH = 8
+
+Kept: TypeAlias = tuple[Array, Array, Array]  # An image's boxes, scores and classes after NMS.
+
+
+class Runner(Protocol):
+    def __call__(self, images: Array, score: float) -> list[Kept]:
+        """Takes uint8 [batch, size, size, channels], and keeps what scores above `score`."""
+
+
+def from_signature(outputs: dict[str, Array], score: float) -> list[Kept]:
+    """Reads the padded outputs of a serving signature."""
+    results = []
+    for i, scores in enumerate(outputs["scores"]):
+        keep = scores > score  # Padding scores 0.
+        if outputs["truncated"][i] and keep.all():
+            console.say(f"An image has over {len(keep)} detections: raise export's --limit.")
+        boxes, classes = outputs["boxes"][i, keep], outputs["classes"][i, keep]
+        results.append((boxes.astype(np.float32), scores[keep].astype(np.float32), classes))
+    return results

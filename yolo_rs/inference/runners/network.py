@@ -1,12 +1,11 @@
 """Runs a Keras network."""
 
-import keras
-import tensorflow as tf
-
 from yolo_rs import backend
+from yolo_rs.backend import keras, tf
 from yolo_rs.boxes import Array
 from yolo_rs.config import Config
 from yolo_rs.inference import nms
+from yolo_rs.inference.runners import BATCH, Kept
 from yolo_rs.networks import build, decoding, folding
 
 # A smaller network gains little from 16 bits. In float32 it equals its export.
@@ -14,11 +13,11 @@ MIN_GFLOP_FOR_HALF = 10
 
 
 def candidates_function(model: keras.Model, config: Config, jit_compile: bool) -> tf.function:
-    """From uint8 [batch, size, size, 3] to every decoded box and its scores."""
+    """From uint8 [batch, size, size, channels] to every decoded box and its scores."""
     size = config.image_size
     return tf.function(
         lambda pixels: decoding.decode(model(decoding.to_input(pixels), training=False), config),
-        input_signature=[tf.TensorSpec((None, size, size, 3), tf.uint8)],
+        input_signature=[tf.TensorSpec((None, size, size, config.channels), tf.uint8)],
         jit_compile=jit_compile,
         autograph=False,
     )
@@ -37,6 +36,13 @@ class NetworkRunner:
             precision = "float32"
         return cls(folding.fold(model, backend.choose_precision(precision)), config)
 
-    def __call__(self, images: Array, score: float) -> list[tuple[Array, Array, Array]]:
-        boxes, scores = (part.numpy() for part in self._candidates(images))
-        return [nms.select(*image, score, self._iou) for image in zip(boxes, scores, strict=True)]
+    def __call__(self, images: Array, score: float) -> list[Kept]:
+        results = []
+        for first in range(0, len(images), BATCH):
+            boxes, scores = (
+                part.numpy() for part in self._candidates(images[first : first + BATCH])
+            )
+            results += [
+                nms.select(b, s, score, self._iou) for b, s in zip(boxes, scores, strict=True)
+            ]
+        return results

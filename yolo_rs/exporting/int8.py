@@ -1,0 +1,84 @@
+"""An int8 export: calibrated on training images, and scored before and after."""
+
+import contextlib
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from yolo_rs import console, files, runs
+from yolo_rs.boxes import Array
+from yolo_rs.config import DataConfig, Viewing
+from yolo_rs.datasets import Record, load_dataset, splits
+from yolo_rs.errors import UserError
+from yolo_rs.evaluation import pictures, scoring
+from yolo_rs.exporting import versions
+from yolo_rs.imagery import sources
+from yolo_rs.inference.loading import load
+from yolo_rs.inference.viewing import bands_for
+
+CALIBRATION_IMAGES = 48
+
+
+def _samples(records: list[Record], info: runs.ModelInfo) -> list[Array]:
+    """Images of every class, as the network sees them."""
+    size, bands, squares = info.config.image_size, bands_for(Viewing(), info), []
+    chosen = [records[i] for i in pictures.varied(records, CALIBRATION_IMAGES)]
+    if large := [r for r in chosen if r.cutout or max(r.size) > info.imagery.whole_up_to]:
+        from yolo_rs.datasets import chips
+
+        chosen = [record for record in chosen if record not in large]
+        chosen += [c for r in large for c in chips.cut(r, info.imagery.scale_for(r.place), size)]
+    for record in (chosen[i] for i in pictures.varied(chosen, CALIBRATION_IMAGES)):
+        with contextlib.closing(sources.open_image(record.image, bands)) as image:
+            cutout = record.cutout
+            squares.append(
+                sources.chip(image, cutout, size) if cutout else image.letterbox(size)[0].pixels
+            )
+    return squares
+
+
+def _images(run: runs.Run, info: runs.ModelInfo, data: str) -> tuple[list[Record], list[Record]]:
+    """Those to calibrate on and those to score on: by default, the run's own."""
+    own = {field.name: getattr(info.config, field.name) for field in dataclasses.fields(DataConfig)}
+    source = dataclasses.replace(DataConfig(**own), workdir=str(run.folder))
+    if data:
+        source = DataConfig(data=data, label_field=source.label_field)
+    try:
+        dataset = load_dataset(source)
+    except UserError as error:
+        raise UserError(f"--int8 needs labelled images to calibrate on. {error}") from None
+    dataset.require_images()
+    if stored := splits.as_in_run(dataset, run.split_file):
+        train, val = stored
+    else:
+        train, val, _ = splits.choose(dataset, source)
+    return train, scoring.by_name(dataset, val, info.classes)
+
+
+def export(model: files.PathLike | None, output: files.PathLike, data: str = "") -> Path:
+    """Returns the new version's folder."""
+    run = runs.Run(runs.locate(model))
+    info, version = run.info(), versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)
+    if run.folder == runs.SHIPPED_RUN and not data:
+        with versions.writing(version, info) as partial:
+            shutil.copyfile(runs.SHIPPED_INT8, partial / runs.LITERT_FILE)
+        console.say("This is the int8 copy in the package. --data would calibrate a new one.")
+        return version
+    train, val = _images(run, info, data)
+    from yolo_rs.exporting import litert  # TensorFlow takes seconds to import.
+
+    samples = _samples(train, info)
+    console.say(f"Calibrating on {len(samples)} training images.")
+    version = litert.export(run.folder, output, samples)
+    before, after = (
+        scoring.score_model(load(m, "float32"), val, "") for m in (run.folder, version)
+    )
+    keys = {"map50": "mAP50", "map50_95": "mAP50-95"}
+    figures = {"float32": {k: before[k] for k in keys}, "int8": {k: after[k] for k in keys}}
+    files.write_json(version / "assets.extra/int8.json", figures | {"images": len(val)})
+    for key, name in keys.items():
+        old, new = np.array([before[key], after[key]]) * 100
+        console.say(f"{name} on {len(val):,} val images: {old:.1f} in float32, {new:.1f} in int8.")
+    return version

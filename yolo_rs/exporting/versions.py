@@ -1,0 +1,25 @@
+"""Numbered folders that appear only when they are complete."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from yolo_rs import files, runs
+from yolo_rs.errors import UserError
+
+
+def next_free(base: Path, marker: str) -> Path:
+    """`marker` is the file that a version of this format holds."""
+    taken = [path for path in base.glob("*") if path.name.isdecimal()]
+    for path in taken:
+        if (path / runs.EXPORT_FILE).exists() and not (path / marker).exists():
+            raise UserError(f"{path} is an export of another format: name another --output.")
+    return base / str(max((int(path.name) for path in taken), default=0) + 1)
+
+
+@contextlib.contextmanager
+def writing(version: Path, info: runs.ModelInfo) -> Iterator[Path]:
+    """TF Serving loads any folder with an integer name, complete or not."""
+    with files.atomically(version) as partial:
+        info.for_export().write(partial / runs.EXPORT_FILE)
+        yield partial

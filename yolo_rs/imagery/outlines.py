@@ -1,0 +1,41 @@
+"""Outlines in an image's pixels: an area of interest, the extent of labels, a block of ground."""
+
+import numpy as np
+import rasterio.features
+import shapely
+from rasterio import Affine
+
+from yolo_rs.boxes import Array, area
+from yolo_rs.imagery.image import Outline, Window
+
+
+def rectangles(boxes: Array) -> Array:
+    return shapely.box(*np.asarray(boxes, float).T)
+
+
+def window_of(outline: Outline) -> Window:
+    left, top, right, bottom = outline.bounds
+    return int(left), int(top), int(np.ceil(right)), int(np.ceil(bottom))
+
+
+def shares_inside(outline: Outline, boxes: Array) -> Array:
+    """How much of each box lies in the outline, from 0 to 1."""
+    shapely.prepare(outline)
+    shapes = rectangles(boxes)
+    shares = shapely.contains(outline, shapes).astype(float)
+    cut = (shares == 0) & shapely.intersects(outline, shapes)
+    shares[cut] = shapely.area(shapely.intersection(outline, shapes[cut])) / area(boxes[cut])
+    return shares
+
+
+def holds_centres(outline: Outline, boxes: Array) -> Array:
+    return shapely.intersects_xy(outline, (boxes[:, :2] + boxes[:, 2:]) / 2)
+
+
+def mask(outline: Outline, window: Window, size: int) -> Array | None:
+    """Which pixels of a window, at this side, lie in the outline. None if all do."""
+    left, top, right, bottom = window
+    if outline.area >= (right - left) * (bottom - top):
+        return None
+    transform = Affine((right - left) / size, 0, left, 0, (bottom - top) / size, top)
+    return rasterio.features.geometry_mask([outline], (size, size), transform, invert=True)

@@ -1,0 +1,174 @@
+"""Opens a file, an array or a part of a file as an `Image`."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from typing import TypeAlias
+
+import numpy as np
+
+from yolo_rs.boxes import PAD_VALUE, Array, Letterbox
+from yolo_rs.errors import UserError
+from yolo_rs.files import PathLike
+from yolo_rs.imagery import bands as rules
+from yolo_rs.imagery import photos
+from yolo_rs.imagery.bands import Bands
+from yolo_rs.imagery.image import Cutout, Header, Image, View, Window, resize, view_of
+
+Source: TypeAlias = PathLike | Array | Cutout
+
+# Of a larger file, only this much is hashed, in pieces from all over it.
+_DIGEST_BYTES, _DIGEST_PIECES = 2**29, 64
+# The stretch of an array comes from about this many of its pixels.
+SAMPLE_PIXELS = 2**20
+
+
+class InMemory(Image):
+    """An array, [height, width, bands]."""
+
+    def __init__(self, name: PathLike, bands: Bands, array: Array | None = None) -> None:
+        self._name, self._bands, self._given = name, bands, array
+
+    @functools.cached_property
+    def _array(self) -> Array:
+        return photos.read(self._name) if self._given is None else self._given
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._array.shape[1], self._array.shape[0]
+
+    @functools.cached_property
+    def _planes(self) -> tuple[Array, Array | None]:
+        """The chosen bands, and the limits of their stretch."""
+        planes = np.moveaxis(self._array, 2, 0)
+        if self._bands.expected == 1 and (planes == planes[0]).all():
+            planes = planes[:1]
+
+        def sample() -> Array:
+            step = int((planes[0].size / SAMPLE_PIXELS) ** 0.5) + 1
+            values = planes[:, ::step, ::step].reshape(len(planes), -1)
+            return values[:, np.isfinite(values).all(axis=0)]
+
+        try:
+            planes = planes[np.subtract(self._bands.choose([""] * len(planes)), 1)]
+            return planes, self._bands.limits(planes.dtype, sample)
+        except rules.Misfit as error:
+            raise photos.UnreadableImage(self._name, str(error)) from None
+
+    def _read(self, window: Window, width: int, height: int) -> View:
+        part = np.s_[window[1] : window[3], window[0] : window[2]]
+        if _is_plain(self._bands):
+            return View(resize(self._array[part], width, height), None)
+        planes, limits = self._planes
+        planes = np.ascontiguousarray(planes[:, part[0], part[1]])
+        valid = np.asarray(np.isfinite(planes).all(axis=0)) if planes.dtype.kind == "f" else None
+        return view_of(rules.stretch(planes, limits), valid, width, height)
+
+
+class Photo(InMemory):
+    """A photograph, which is decoded only when its pixels are first needed."""
+
+    def __init__(self, path: PathLike, bands: Bands) -> None:
+        super().__init__(path, bands)
+        self._longest = photos.longest_side(path)
+
+    @property
+    def longest(self) -> int:
+        return self._longest
+
+
+def _is_plain(bands: Bands) -> bool:
+    return not bands.indexes and bands.stretch == "auto"
+
+
+def _from_array(source: Array, bands: Bands) -> InMemory:
+    array = np.asarray(source)
+    if array.ndim == 2:
+        array = np.dstack([array] * (3 if _is_plain(bands) else 1))
+    usable = array.ndim == 3 and array.size and array.dtype.kind in "uif"
+    if _is_plain(bands) and not (usable and array.dtype == np.uint8 and array.shape[2] == 3):
+        wanted = "uint8 RGB, [height, width, 3]"
+    elif not usable:
+        wanted = "numbers, [height, width, bands]"
+    else:
+        return InMemory("An array", bands, np.ascontiguousarray(array))
+    raise UserError(f"An image is {array.dtype} of shape {array.shape}: give {wanted}.")
+
+
+def name_of(source: Source) -> str:
+    if isinstance(source, Cutout):
+        return source.path
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "an array"
+
+
+def open_image(source: Source, bands: Bands) -> Image:
+    """The whole image that `source` is, or is a part of. The caller closes it."""
+    if isinstance(source, Cutout):
+        source = source.path
+    if not isinstance(source, str | os.PathLike):
+        return _from_array(source, bands)
+    try:
+        return Photo(source, bands)
+    except photos.NotAPhoto:
+        from yolo_rs.imagery.rasters import Raster  # GDAL takes a while to load.
+
+        return Raster(os.fspath(source), bands)
+
+
+def raster_header(path: str) -> Header | None:
+    """Nothing for a plain photograph."""
+    try:
+        photos.longest_side(path)
+    except photos.NotAPhoto:
+        from yolo_rs.imagery.rasters import Raster
+
+        with contextlib.closing(Raster(path)) as raster:
+            return raster.header
+    return None
+
+
+def _digest(path: str) -> str:
+    size = os.path.getsize(path)
+    with open(path, "rb") as file:
+        if size <= _DIGEST_BYTES:
+            return hashlib.file_digest(file, "sha1").hexdigest()
+        digest = hashlib.sha1(str(size).encode())
+        for start in range(0, size, size // _DIGEST_PIECES):
+            file.seek(start)
+            digest.update(file.read(2**20))
+        return digest.hexdigest()
+
+
+def probe(path: str) -> tuple[Header, str]:
+    """Proves that a file reads to its end. Returns its header and a digest of it."""
+    if not (header := raster_header(path)):
+        size, digest = photos.probe(path)
+        return Header(size), digest
+    width, height = header.size
+    with contextlib.closing(open_image(path, Bands(stretch="0,1", for_show=True))) as image:
+        image.read((max(0, width - 8), max(0, height - 8), width, height), 1, 1)
+    return header, _digest(path)
+
+
+def chip(image: Image, cutout: Cutout, size: int) -> Array:
+    """A cutout as a square of this side, grey outside its outline."""
+    from yolo_rs.imagery import outlines
+
+    pixels = image.read(cutout.window, size, size).pixels
+    inside = outlines.mask(cutout.outline, cutout.window, size)
+    return pixels if inside is None else np.where(inside[..., None], pixels, np.uint8(PAD_VALUE))
+
+
+def glance(
+    source: Source, boxes: Array, longest: int, window: Window | None = None
+) -> tuple[Array, Array]:
+    """An RGB picture of at most this size for people to look at, and `boxes` in its pixels."""
+    with contextlib.closing(open_image(source, Bands(for_show=True))) as image:
+        window = window or (source.window if isinstance(source, Cutout) else (0, 0, *image.size))
+        left, top = window[:2]
+        right, bottom = np.minimum(window[2:], image.size).tolist()
+        width, height = right - left, bottom - top
+        place = Letterbox.fit(width, height, min(longest, max(width, height)))
+        pixels = image.read((left, top, right, bottom), place.width, place.height).pixels
+    return pixels, (boxes - [left, top, left, top]) * place.gain

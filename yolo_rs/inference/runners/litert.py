@@ -1,0 +1,65 @@
+"""Runs a LiteRT export, without TensorFlow."""
+
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ai_edge_litert.interpreter import Interpreter
+
+from yolo_rs import console, machine
+from yolo_rs.boxes import Array
+from yolo_rs.errors import UserError
+from yolo_rs.inference import nms
+from yolo_rs.inference.runners import BATCH, Kept
+
+
+class _Instance:
+    """An interpreter, which serves one image at a time."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        try:
+            with console.without_native_logs():
+                self._interpreter = Interpreter(
+                    model_content=path.read_bytes(), num_threads=threads
+                )
+                self._interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            raise UserError(f"{path} does not load ({error}): export it again.") from None
+        self._input = self._interpreter.get_input_details()[0]["index"]
+        outputs = self._interpreter.get_signature_runner().get_output_details()
+        self._outputs = [outputs[name]["index"] for name in ("boxes", "scores")]
+
+    def __call__(self, image: Array, score: float, iou: float) -> Kept:
+        self._interpreter.set_tensor(self._input, image[None])
+        self._interpreter.invoke()
+        boxes, scores = (self._interpreter.tensor(index)()[0] for index in self._outputs)
+        return nms.select(boxes, scores, score, iou)
+
+
+class LiteRTRunner:
+    """One image gets every core. A batch gives each core its own images, which is faster still."""
+
+    def __init__(self, path: Path, iou: float) -> None:
+        self._path, self._iou, self._lock = path, iou, threading.Lock()
+        self._alone = _Instance(path, machine.cores())
+        self._workers = min(BATCH, machine.cores())
+        self._pool: ThreadPoolExecutor | None = None
+        self._free: queue.SimpleQueue[_Instance] = queue.SimpleQueue()
+
+    def _run(self, image: Array, score: float) -> Kept:
+        instance = self._free.get()
+        try:
+            return instance(image, score, self._iou)
+        finally:
+            self._free.put(instance)
+
+    def __call__(self, images: Array, score: float) -> list[Kept]:
+        with self._lock:
+            if len(images) < max(2, self._workers) or self._workers == 1:
+                return [self._alone(image, score, self._iou) for image in images]
+            if not self._pool:
+                for _ in range(self._workers):
+                    self._free.put(_Instance(self._path, machine.cores() // self._workers))
+                self._pool = ThreadPoolExecutor(self._workers)
+        return list(self._pool.map(self._run, images, [score] * len(images)))

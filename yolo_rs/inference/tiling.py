@@ -1,0 +1,114 @@
+"""Cuts a scene into overlapping tiles at the model's scale, reading each pixel once."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_rs.boxes import PAD_VALUE, Array, tile_starts
+from yolo_rs.imagery.image import Image, Outline, View, Window
+
+# A scene is read in cells of about this many pixels. A row of tiles is all that is held.
+CELL_PIXELS = 2**22
+# A cell becomes a whole number of input pixels, at least this many. That rounds the scale a little.
+_MIN_STEP = 64
+
+
+class Tile(NamedTuple):
+    column: int
+    row: int
+    view: View
+
+
+class _Axis:
+    """A window's width or height, in source pixels and at the model's scale."""
+
+    def __init__(self, start: int, end: int, scale: float, size: int, overlap: float) -> None:
+        self.start, self.end = start, end
+        self.unit = 2 ** max(6, math.ceil(math.log2(_MIN_STEP / scale)))
+        self.gain = round(self.unit * scale) / self.unit
+        self.length = max(1, round((end - start) * self.gain))
+        self.starts = tile_starts(self.length, size, overlap)
+
+    def cells(self, wanted: int) -> Iterator[tuple[int, int, int, int]]:
+        """Each cell's start and end in the source, and at the model's scale."""
+        step = self.unit * max(1, wanted // self.unit)
+        for first in range(self.start, self.end, step):
+            last = min(first + step, self.end)
+            scaled = round((first - self.start) * self.gain)
+            if (end := max(1, round((last - self.start) * self.gain))) > scaled:
+                yield first, last, scaled, end
+
+
+class Grid:
+    """The tiles of a window. Positions are in input pixels from that window's corner."""
+
+    def __init__(self, window: Window, scale: Array, size: int, overlap: float) -> None:
+        self.size = size
+        self.across = _Axis(window[0], window[2], scale[0], size, overlap)
+        self.down = _Axis(window[1], window[3], scale[1], size, overlap)
+
+    def __len__(self) -> int:
+        return len(self.across.starts) * len(self.down.starts)
+
+    def frames(self, columns: Array, rows: Array) -> Array:
+        """The boxes of these tiles."""
+        x, y = self.across.starts[columns], self.down.starts[rows]
+        return np.stack([x, y, x + self.size, y + self.size], axis=-1)
+
+    def to_source(self, boxes: Array) -> Array:
+        x, y = self.across, self.down
+        moved = boxes / ([x.gain, y.gain] * 2) + [x.start, y.start] * 2
+        return np.clip(moved, 0, [x.end, y.end] * 2).astype(np.float32)
+
+    def _strips(self, image: Image, channels: int) -> Iterator[tuple[Array, Array | None]]:
+        """The window from top to bottom at the model's scale, and where it is valid."""
+        width = max(self.across.length, self.size)
+        for top, bottom, y1, y2 in self.down.cells(min(max(image.block_height, 256), 1024)):
+            pixels, valid = np.full((y2 - y1, width, channels), PAD_VALUE, np.uint8), None
+            wanted = int(CELL_PIXELS / (bottom - top))
+            for left, right, x1, x2 in self.across.cells(wanted):
+                view = image.read((left, top, right, bottom), x2 - x1, y2 - y1)
+                pixels[:, x1:x2] = view.pixels
+                if view.valid is not None:
+                    valid = np.ones(pixels.shape[:2], bool) if valid is None else valid
+                    valid[:, x1:x2] = view.valid
+            yield pixels, valid
+
+    def _wanted(self, row: int, outline: Outline | None) -> Array:
+        columns = np.arange(len(self.across.starts))
+        if outline is None:
+            return columns
+        from yolo_rs.imagery import outlines
+
+        frames = self.to_source(self.frames(columns, np.full_like(columns, row)))
+        return columns[outlines.shares_inside(outline, frames) > 0]
+
+    def tiles(self, image: Image, channels: int, outline: Outline | None) -> Iterator[Tile]:
+        """Row by row, without those that hold no data or miss the outline."""
+        size, strips = self.size, self._strips(image, channels)
+        held: list[tuple[int, Array, Array | None]] = []  # Strips, each with its first row.
+        reached = 0
+        for row, y in enumerate(self.down.starts.tolist()):
+            held = [strip for strip in held if strip[0] + len(strip[1]) > y]
+            while reached < min(y + size, self.down.length):
+                held.append((reached, *next(strips)))
+                reached += len(held[-1][1])
+            masked = any(valid is not None for *_, valid in held)
+            for column in self._wanted(row, outline).tolist():
+                x = self.across.starts[column]
+                parts = [np.s_[max(0, y - top) : y + size - top, x : x + size] for top, *_ in held]
+                pairs = list(zip(held, parts, strict=True))
+                mask = None
+                if masked:
+                    mask = np.vstack(
+                        [
+                            np.ones(p[at].shape[:2], bool) if v is None else v[at]
+                            for (_, p, v), at in pairs
+                        ]
+                    )
+                    if not mask[:, : self.across.length].any():
+                        continue
+                view = View(np.vstack([pixels[at] for (_, pixels, _), at in pairs]), mask)
+                yield Tile(column, row, view.padded(0, 0, size, size))

@@ -1,0 +1,18 @@
+"""What this process may use, which in a container is less than the machine has."""
+
+import os
+from pathlib import Path
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory() -> int | None:
+    """Bytes, where Linux says."""
+    if not Path("/proc/meminfo").exists():
+        return None
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    group = Path("/sys/fs/cgroup/memory.max")
+    limit = group.read_text().strip() if group.exists() else ""
+    return min(total, int(limit)) if limit.isdecimal() else total

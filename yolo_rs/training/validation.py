@@ -1,0 +1,39 @@
+"""Scores a run as it trains, and keeps its best weights."""
+
+from collections.abc import Callable
+
+from yolo_rs import console, runs
+from yolo_rs.boxes import Array
+from yolo_rs.datasets import Record
+from yolo_rs.evaluation import metrics
+from yolo_rs.inference.detections import Detections
+from yolo_rs.training.schedule import State
+
+
+def record(
+    run: runs.Run,
+    state: State,
+    val: list[Record],
+    found: list[Detections],
+    weights: Callable[[], dict[str, Array]],
+) -> dict[str, float]:
+    """Notes the scores of this step, and returns them under their names in TensorBoard."""
+    names = found[0].names
+    matches = metrics.match(val, found, len(names))
+    ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
+    scores = {"map50": metrics.mean(ap50) or 0.0, "map75": metrics.mean(ap75) or 0.0}
+    state.history.append({"step": state.step, **scores})
+    # mAP75 settles what mAP50 leaves nearly even.
+    if (merit := 0.9 * scores["map50"] + 0.1 * scores["map75"]) >= state.best:
+        state.best, state.best_step = merit, state.step
+        runs.write_arrays(run.best_weights, weights(), {"merit": merit, "step": state.step})
+    best = " (best so far)" if state.best_step == state.step else ""
+    console.say(f"Step {state.step:,}: val mAP50 {console.percent(scores['map50'])}{best}")
+    by_class = {f"val_ap50/{n}": ap for n, ap in zip(names, ap50, strict=True) if ap is not None}
+    return {f"val/{name}": score for name, score in scores.items()} | by_class
+
+
+def recall_best(run: runs.Run, state: State) -> None:
+    """The best weights may be newer than the checkpoint that a run goes on from."""
+    if run.best_weights.exists() and (best := runs.read_arrays(run.best_weights)[1]):
+        state.best, state.best_step = best["merit"], best["step"]
