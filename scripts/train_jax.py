@@ -161,12 +161,13 @@ def train(run: runs.Run, job: Job, deadline: float) -> int:
         if stop or validates:
             for variable, value in zip(sum(variables, []), sum(values, []), strict=True):
                 variable.assign(value)
+            checkpoints.save(run.checkpoints, model, optimizer, state)
             if validates:
                 found, _ = scoring.detect_all(detector, job.split.val)
                 validation.record(
                     run, state, job.split.val, found, lambda: weights.get_arrays(model)
                 )
-            checkpoints.save(run.checkpoints, model, optimizer, state)
+                checkpoints.save(run.checkpoints, model, optimizer, state)
     if stop and not (budget.spent() and deadline + 30 > time.monotonic()):
         console.say(f"Saved at step {state.step:,}. The same command goes on from it.")
         return UNFINISHED

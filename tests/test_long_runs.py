@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from yolo_rs import machine
 from yolo_rs.errors import UserError
 from yolo_rs.runs import Run, read_arrays
-from yolo_rs.training import folder
+from yolo_rs.training import validation
 from yolo_rs.training.job import train
 from yolo_rs.training.step import TrainStep
 
@@ -71,12 +71,13 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(fitted, sh
     assert steps == sorted(set(steps)) and set(steps) >= set(range(10, 501, 10))
 
 
-def test_a_run_killed_before_its_first_checkpoint_starts_again(fitted, tmp_path):
-    run = Run(shutil.copytree(fitted, tmp_path / "run"))
-    shutil.rmtree(run.checkpoints)
-    assert folder.has_work(run)
-    run.final_weights.unlink()
-    assert not folder.has_work(run)
+def test_best_weights_never_come_before_a_checkpoint(shapes, tmp_path, monkeypatch):
+    def killed(run, *_):
+        raise SystemExit(len(list(run.checkpoints.iterdir())))
+
+    monkeypatch.setattr(validation, "record", killed)
+    with pytest.raises(SystemExit, match="1"):
+        train(data=shapes, workdir=tmp_path, steps=101, **TINY | {"image_size": 32})
 
 
 def test_a_full_disk_spoils_nothing_and_the_run_can_be_extended(

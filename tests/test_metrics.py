@@ -8,6 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 from yolo_rs.datasets.record import CROWD, DIFFICULT, NORMAL
 from yolo_rs.errors import UserError
+from yolo_rs.evaluation import cells
 from yolo_rs.evaluation.scoring import evaluate, score_detections
 
 A, B, C, FAR = [0, 0, 100, 100], [200, 0, 300, 100], [400, 0, 500, 100], [700, 700, 800, 800]
@@ -132,3 +133,16 @@ def test_unclear_detections_are_refused(row, cause, two_folders, tmp_path):
     path = write(tmp_path / "a.csv", f"image,label,score,xmin,ymin,xmax,ymax\n{row},0.9,1,2,30,40")
     with pytest.raises(UserError, match=cause):
         evaluate(data=two_folders, detections=path)
+
+
+def test_a_crowded_scene_scores_the_same_in_cells(monkeypatch):
+    random, truth = np.random.default_rng(0), lattice(600, pitch=14)
+    guesses = np.repeat(truth, 2, axis=0) + random.normal(0, 1.2, (1200, 4))
+    kinds = random.integers(0, 2, 600)
+    found = detections(
+        guesses, random.random(1200), kinds.repeat(2) ^ (random.random(1200) < 0.1), "ab"
+    )
+    arguments = [record(truth, kinds)], [found]
+    whole = score_detections(*arguments)
+    monkeypatch.setattr(cells, "MAX_PAIRS", 5000)
+    assert len(cells.cut(*arguments)[0]) > 10 and score_detections(*arguments) == whole

@@ -28,6 +28,12 @@ def area(boxes: Array) -> Array:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
+def common(a: Array, b: Array) -> Array:
+    """The box that each row of `a` shares with the same row of `b`. It may have no area."""
+    low = np.maximum(a[:, :2], b[:, :2])
+    return np.hstack([low, np.maximum(low, np.minimum(a[:, 2:], b[:, 2:]))])
+
+
 def intersection(a: Array, b: Array) -> Array:
     """[n, 4] and [m, 4] to the shared area of each pair, [n, m]."""
     width = np.minimum(a[:, 2:3], b[:, 2]) - np.maximum(a[:, 0:1], b[:, 0])

@@ -16,3 +16,11 @@ def memory() -> int | None:
     group = Path("/sys/fs/cgroup/memory.max")
     limit = group.read_text().strip() if group.exists() else ""
     return min(total, int(limit)) if limit.isdecimal() else total
+
+
+def memory_in_use() -> int | None:
+    """This process's resident bytes, where Linux says."""
+    pages = Path("/proc/self/statm")
+    return (
+        int(pages.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") if pages.exists() else None
+    )

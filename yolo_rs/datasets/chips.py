@@ -15,23 +15,16 @@ from yolo_rs.imagery.image import Cutout
 OVERLAP = 0.35
 
 
-def _subset(record: Record, keep: Array) -> Record:
-    return dataclasses.replace(
-        record, boxes=record.boxes[keep], classes=record.classes[keep], kinds=record.kinds[keep]
-    )
-
-
 def cut(record: Record, scale: Array, size: int) -> list[Record]:
     """Chips of `size` input pixels, at `scale` across and down. Their boxes are in those pixels."""
     left, top, right, bottom = record.window
     width, height = (math.ceil(size / gain) for gain in scale)
     gain, chips = np.tile([size / width, size / height], 2), []
     for y in top + tile_starts(bottom - top, height, OVERLAP):
-        row = _subset(record, (record.boxes[:, 3] > y) & (record.boxes[:, 1] < y + height))
+        row = record.touching((left, int(y), right, int(y + height)))
         for x in left + tile_starts(right - left, width, OVERLAP):
             window = (int(x), int(y), int(x + width), int(y + height))
-            near = _subset(row, (row.boxes[:, 2] > x) & (row.boxes[:, 0] < x + width))
-            if part := regions.narrow(near, shapely.box(*window)):
+            if part := regions.narrow(row, shapely.box(*window)):
                 boxes = ((part.boxes - window[:2] * 2) * gain).astype(np.float32)
                 cutout = Cutout(record.image, window, regions.outline_of(part))
                 chips.append(

@@ -108,13 +108,21 @@ class Record:
     def place(self) -> "Georeference | None":
         return self.header.place if self.header else None
 
+    def where(self, keep: Array) -> "Record":
+        return dataclasses.replace(
+            self, boxes=self.boxes[keep], classes=self.classes[keep], kinds=self.kinds[keep]
+        )
+
+    def touching(self, window: Window) -> "Record":
+        """With only the boxes that reach into a window."""
+        return self.where(
+            ((self.boxes[:, 2:] > window[:2]) & (self.boxes[:, :2] < window[2:])).all(1)
+        )
+
     def with_classes(self, mapping: Array) -> "Record":
         """Renumbers the classes, without the boxes whose class maps to -1."""
         classes = mapping[self.classes]
-        keep = classes >= 0
-        return dataclasses.replace(
-            self, boxes=self.boxes[keep], classes=classes[keep], kinds=self.kinds[keep]
-        )
+        return dataclasses.replace(self, classes=classes).where(classes >= 0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,17 +25,13 @@ def narrow(record: Record, outline: Outline) -> Record | None:
         return None
     if outline.geom_type == "GeometryCollection":  # Lines are left where two outlines only touch.
         outline = shapely.union_all([part for part in outline.geoms if part.area])
-    window, shares = outlines.window_of(outline), outlines.shares_inside(outline, record.boxes)
+    window = outlines.window_of(outline)
+    record = record.touching(window)
+    shares = outlines.shares_inside(outline, record.boxes)
     boxes = np.clip(record.boxes, window[:2] * 2, window[2:] * 2).astype(np.float32)
     kinds = np.where((record.kinds == NORMAL) & (shares < MIN_SHARE), DIFFICULT, record.kinds)
-    keep = shares > 0
-    return dataclasses.replace(
-        record,
-        boxes=boxes[keep],
-        classes=record.classes[keep],
-        kinds=kinds[keep],
-        cutout=Cutout(record.image, window, outline),
-    )
+    cutout = Cutout(record.image, window, outline)
+    return dataclasses.replace(record, boxes=boxes, kinds=kinds, cutout=cutout).where(shares > 0)
 
 
 def bound(

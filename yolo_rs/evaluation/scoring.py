@@ -13,7 +13,7 @@ from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Viewing
 from yolo_rs.datasets import Dataset, Record, load_dataset, splits
 from yolo_rs.datasets.record import NOTE_TEXTS, class_indices
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation import coco, foreign, metrics, report
+from yolo_rs.evaluation import cells, coco, foreign, metrics, report
 from yolo_rs.files import PathLike
 from yolo_rs.imagery.photos import UnreadableImage
 from yolo_rs.inference.detections import Detections
@@ -31,14 +31,15 @@ def score_detections(
     history: list[dict[str, float]] | None = None,
 ) -> dict[str, Any]:
     """The contents of metrics.json. Records and detections must number their classes alike."""
-    names = detections[0].names
+    names, images = detections[0].names, len(records)
+    records, detections = cells.cut(records, detections)
     matches = metrics.match(records, detections, len(names))
     ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
     coco_summary, ap50_95 = coco.coco_figures(records, matches)
     targets = np.bincount(matches.targets.classes[matches.counted], minlength=len(names))
     scores = {
         "title": title,
-        "images": len(records),
+        "images": images,
         "map50": metrics.mean(ap50) or 0.0,
         "map75": metrics.mean(ap75) or 0.0,
         "map50_95": coco_summary["ap"] or 0.0,

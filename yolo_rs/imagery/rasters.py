@@ -60,6 +60,8 @@ class Raster(Image):
         if max(file.shape) > MAX_SIDE or file.count > MAX_BANDS:
             limit = f"{MAX_SIDE:,} pixels a side and {MAX_BANDS} bands"
             raise UnreadableImage(self.path, f"it is past the limit of {limit}")
+        if len(set(file.dtypes)) > 1:
+            raise UnreadableImage(self.path, "its bands are of several types, so give them one")
         if "complex" in file.dtypes[0]:
             raise UnreadableImage(self.path, "its values are complex, so save their amplitude")
         roles = tuple(map(_role, (colour.name for colour in file.colorinterp), file.descriptions))
@@ -123,7 +125,8 @@ class Raster(Image):
             elif MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
                 masks.append(file.read_masks(indexes[0], **where) > 0)
         if file.nodata is not None:  # In one band alone, that value is only a dark or bright pixel.
-            masks.append((values != values.dtype.type(file.nodata)).any(axis=0))
+            whole = values.dtype.kind != "f" and file.nodata.is_integer()
+            masks.append((values != (int(file.nodata) if whole else file.nodata)).any(axis=0))
         if values.dtype.kind == "f":
             masks.append(np.isfinite(values).all(axis=0))
         if self._palette is not None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array, area, sides
+from yolo_rs.boxes import Array, area, common, sides
 from yolo_rs.inference.tiling import Grid
 
 # A box may be cut if it ends within this many input pixels, plus this share of its side, of a seam.
@@ -42,11 +42,6 @@ def _cuts(found: Found, grid: Grid) -> tuple[Array, Array]:
     return cut, covered
 
 
-def _common(a: Array, b: Array) -> Array:
-    low = np.maximum(a[:, :2], b[:, :2])
-    return np.hstack([low, np.maximum(low, np.minimum(a[:, 2:], b[:, 2:]))])
-
-
 def _pairs(found: Found, frames: Array, tiles: Array) -> list[list[int]]:
     """Pairs of boxes that may be one object, likeliest first."""
     import shapely
@@ -55,9 +50,9 @@ def _pairs(found: Found, frames: Array, tiles: Array) -> list[list[int]]:
     a, b = shapely.STRtree(shapes).query(shapes)
     keep = (tiles[a] < tiles[b]) & (found.classes[a] == found.classes[b])
     a, b = a[keep], b[keep]
-    shared = _common(frames[a], frames[b])
-    seen_a, seen_b = _common(found.boxes[a], shared), _common(found.boxes[b], shared)
-    both = area(_common(seen_a, seen_b))
+    shared = common(frames[a], frames[b])
+    seen_a, seen_b = common(found.boxes[a], shared), common(found.boxes[b], shared)
+    both = area(common(seen_a, seen_b))
     iou = both / np.maximum(area(seen_a) + area(seen_b) - both, 1e-9)
     same = np.flatnonzero(iou > SAME_IOU)
     order = np.argsort(-(iou * found.scores[a] * found.scores[b])[same], kind="stable")
@@ -82,7 +77,7 @@ def _groups(pairs: list[list[int]], tiles: Array) -> Array:
 def merge(found: Found, grid: Grid) -> tuple[Array, Array, Array]:
     """Boxes, scores and classes, best first. Time grows in proportion to their number."""
     frames = grid.frames(found.columns, found.rows)
-    found = found._replace(boxes=_common(found.boxes, frames))
+    found = found._replace(boxes=common(found.boxes, frames))
     cut, covered = _cuts(found, grid)
     keep = ~covered & (sides(found.boxes) > 0).all(axis=1)
     found, frames, cut = Found(*(values[keep] for values in found)), frames[keep], cut[keep]

@@ -42,9 +42,7 @@ def check_place(config: Config) -> None:
 
 
 def has_work(run: Run) -> bool:
-    """A run that was killed between its first score and its first checkpoint starts again."""
-    was_training = run.split_file.exists() and not run.final_weights.exists()
-    return any(run.checkpoints.glob("step-*")) or (run.best_weights.exists() and not was_training)
+    return run.best_weights.exists() or any(run.checkpoints.glob("step-*"))
 
 
 @contextlib.contextmanager

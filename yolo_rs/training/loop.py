@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from yolo_rs import console, runs
+from yolo_rs import console, machine, runs
 from yolo_rs.backend import tf
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import scoring
@@ -157,6 +157,8 @@ class Loop:
         means["speed/images_per_second"] = self.config.batch_size / seconds
         means["speed/share_waiting_for_input"] = waited / seconds
         means["speed/share_not_training"] = 1 - self.state.step_seconds / self.budget.elapsed()
+        if in_use := machine.memory_in_use():
+            means["speed/memory_gb"] = in_use / 1e9
         means["train/learning_rate"] = self._recent[-1]["train/learning_rate"]
         self.summaries.scalars(means, self.state.step)
         self.state.history.append({"step": self.state.step, "loss": means["loss/total"]})
@@ -174,6 +176,9 @@ class Loop:
 
     def _validate(self) -> None:
         state, val, model = self.state, self.job.split.val, self.update.model
+        if not self._saved_step:  # Best weights without a checkpoint would be a dead end.
+            self._save()
+        self._saved_step = -1  # The state is about to change.
         self._check_weights()
         found, speed = scoring.detect_all(self.detector, val)
         self._validation_seconds = len(val) / speed
