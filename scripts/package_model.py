@@ -1,0 +1,33 @@
+"""python scripts/package_model.py RUN
+
+Makes a finished run of the `shipped` preset the model in the package: its best weights in float16,
+and an int8 copy of those that is calibrated on the run's training images.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from yolo_rs import runs
+from yolo_rs.exporting import int8
+
+
+def package(source: runs.Run) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        run = runs.Run(Path(folder, "run"))
+        source.info().for_export().write(run.info_file)
+        halved = {name: array.astype(np.float16) for name, array in source.weights().items()}
+        if not all(np.isfinite(array).all() for array in halved.values()):
+            raise ValueError("A weight is too large for float16.")
+        runs.write_arrays(run.best_weights, halved)
+        version = int8.export(run.folder, Path(folder, "int8"), source.info().config.data)
+        shutil.rmtree(runs.SHIPPED_RUN, ignore_errors=True)
+        shutil.copytree(run.folder, runs.SHIPPED_RUN)
+        shutil.copy(version / runs.LITERT_FILE, runs.SHIPPED_INT8)
+
+
+if __name__ == "__main__":
+    package(runs.Run(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
