@@ -75,8 +75,7 @@ def test_two_workers_go_on_after_one_is_killed_and_match_one_device(shapes, tmp_
     try:
         read_until(workers[0], "This run will take")
         workers[1].kill()
-        workers[0].communicate(timeout=120)
-        assert workers[0].returncode
+        assert "Another worker has stopped" in workers[0].communicate(timeout=120)[1]
         workers += start_workers(settings, tmp_path)
         said = [worker.communicate(timeout=180)[1] for worker in workers[2:]]
     finally:

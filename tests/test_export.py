@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import command, lattice, letterbox, write
+from parity import assert_serves_the_same
 from PIL import Image
 
 import yolo_rs
@@ -34,6 +35,7 @@ print(json.dumps({k: [str(v.dtype), v.tolist()] for k, v in found.items()}, defa
 
 
 def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
+    assert_serves_the_same(fitted, fitted / "export/1", shapes / "images")
     source = Image.open(shapes / "images/0.png")
     kinds = {"a.jpg": source.resize((803, 961)), "b.png": source.convert("RGBA")}
     kinds |= {"c.png": source.convert("L"), "d.png": source.resize((60, 72))}

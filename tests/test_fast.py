@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import picture, record
+from parity import assert_serves_the_same
 
 from yolo_rs.config import load_config
 from yolo_rs.datasets import fitting
@@ -110,9 +111,7 @@ def test_fast_trains_scores_and_exports(timm_folder, shapes, tmp_path):
     settings = {"pretrained": timm_folder, "crop_size": 64, "batch_size": 4, "precision": "float32"}
     trained = train("fast", data=shapes, workdir=tmp_path, steps=150, **settings)
     assert trained["map50"] > 0.5
-    assert evaluate(tmp_path / "export", shapes)["map50"] == pytest.approx(
-        trained["map50"], abs=0.01
-    )
+    assert_serves_the_same(tmp_path, tmp_path / "export/1", shapes / "images")
     before, after = (
         pretrained.read_weights(timm_folder / "model.safetensors"),
         Run(tmp_path).weights(),

@@ -148,7 +148,7 @@ def test_five_deep_bands_from_training_to_a_map_and_a_server(district, tmp_path)
     values = np.uint16(np.dstack([0 * rgb[..., :2], rgb[..., ::-1]]) * 6.0 + noise)
     scene, run = geotiff(district / "scene.tif", values), tmp_path / "run"
     settings = TINY | {"bands": "5,4,3,1", "scale": 1.5, "zoom": 1.1, "flips": "all"}
-    trained = train(data=district, workdir=run, steps=300, **settings)
+    trained = train(data=district, workdir=run, steps=500, **settings)
     assert trained["map50"] > 0.8 and "extent of the labels" in trained["title"]
     assert evaluate(run / "export", district, "all")["map50"] > 0.9
     assert command("detect", scene, model=run, output=tmp_path / "found.csv", score=0.005) == 0

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import SMALL, TINY, command, contents, write
+from parity import assert_serves_the_same
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from yolo_rs.config import load_config
 from yolo_rs.datasets import load_dataset
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation.scoring import evaluate
 from yolo_rs.networks import build_network, weights
 from yolo_rs.pipeline.batches import batches
 from yolo_rs.runs import ModelInfo, Run
@@ -116,8 +116,8 @@ def test_a_run_leaves_scores_a_report_and_summaries(fitted):
 def test_each_family_fits_and_finds_again_after_export(preset, more, shapes, tmp_path):
     settings = SMALL | {"image_size": 64, "learning_rate": 0.002} | more
     trained = train(preset, data=shapes, workdir=tmp_path, **settings)
-    served = evaluate(tmp_path / "export", shapes)
-    assert served["map50"] > 0.9 and served["map50"] == pytest.approx(trained["map50"])
+    assert trained["map50"] > 0.9
+    assert_serves_the_same(tmp_path, tmp_path / "export/1", shapes / "images")
 
 
 def test_a_finished_run_is_left_alone(fitted, shapes, capsys):

@@ -7,24 +7,19 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import console, files, runs
 from yolo_rs.backend import keras, tf
 from yolo_rs.boxes import Array
 from yolo_rs.config import Config
-from yolo_rs.exporting import checking, versions
+from yolo_rs.exporting import checking, ranges, versions
 from yolo_rs.networks import decoding, folding, weights
 
 # In 8 bits a box's size would move in steps of several percent, and Mish's exponential would be
 # all one value. The converter knows tensors only by their names.
 _IN_FLOAT = re.compile(r"/output\d+|decode/|_mish")
-# The share of an image's values, at each end, that a tensor's range may leave out. It is estimated
-# from about this many of them.
-_GIVEN_UP, _VALUES = 1e-4, 200_000
 
 
 def _converter(network: keras.Model, config: Config) -> tf.lite.TFLiteConverter:
@@ -40,43 +35,12 @@ def _converter(network: keras.Model, config: Config) -> tf.lite.TFLiteConverter:
     return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
 
 
-def _narrowed(calibrated: bytes, samples: list[Array]) -> bytes:
-    """The converter spreads a tensor's 256 steps between its extremes, which lie tens of standard
-    deviations out. This gives up the rarest values of each image for steps several times finer.
-    """
-    interpreter = Interpreter(model_content=calibrated, experimental_preserve_all_tensors=True)
-    interpreter.allocate_tensors()
-    model = schema.ModelT.InitFromPackedBuf(calibrated)
-    graph = model.subgraphs[0]
-    made = {int(index) for operator in graph.operators for index in operator.outputs}
-    ranges = {
-        i: [0.0, 0.0]
-        for i in made
-        if getattr(graph.tensors[i].quantization, "max", None) is not None
-    }
-    for sample in samples:
-        interpreter.set_tensor(int(graph.inputs[0]), sample[None])
-        interpreter.invoke()
-        for index, (low, high) in ranges.items():
-            values = interpreter.get_tensor(index).ravel()
-            values = values[:: values.size // _VALUES * 2 + 1]  # An odd step meets every channel.
-            rare = int(_GIVEN_UP * values.size)
-            ends = np.partition(values, (rare, -1 - rare))
-            ranges[index] = [min(low, ends[rare]), max(high, ends[-1 - rare])]
-    for index, (low, high) in ranges.items():
-        if graph.tensors[index].name != b"Cast":  # The pixels are 256 steps already.
-            graph.tensors[index].quantization.min = [float(low)]
-            graph.tensors[index].quantization.max = [float(high)]
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
 def convert(network: keras.Model, config: Config, samples: list[Array] | None = None) -> bytes:
     """With `samples`, squares like those it will see, the model is in int8."""
 
     def calibration() -> Iterator[list[Array]]:
-        return ([sample[None]] for sample in samples or ())
+        """It only marks the tensors. `ranges` does the rest."""
+        return ([sample[None]] for sample in (samples or [])[:1])
 
     quiet = console.without_native_logs(), contextlib.redirect_stdout(io.StringIO())
     with quiet[0], quiet[1], warnings.catch_warnings(action="ignore"):
@@ -90,8 +54,12 @@ def convert(network: keras.Model, config: Config, samples: list[Array] | None = 
         debugger.options.denylisted_nodes = [
             t["name"] for t in tensors if _IN_FLOAT.search(t["name"]) or "Call" in t["name"]
         ]
-        debugger.calibrated_model = _narrowed(debugger.calibrated_model, samples)
-        return debugger.get_nondebug_quantized_model()
+
+        def quantise(calibrated: bytes) -> bytes:
+            debugger.calibrated_model = calibrated
+            return debugger.get_nondebug_quantized_model()
+
+        return ranges.best(debugger.calibrated_model, quantise, samples)
 
 
 def _check(content: bytes, network: keras.Model, config: Config) -> None:
