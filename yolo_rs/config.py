@@ -125,6 +125,7 @@ class Config(DataConfig):
 
     # Augmentation.
     crop_size: int = option(0, "If above 0, train on crops of this side around objects.", 0)
+    shift: float = option(0.0, "With crops: one may leave the image by this share of it.", 0, 0.9)
     balance: float = option(0.0, "With crops: at 1 all classes are drawn equally often.", 0, 1)
     flips: Literal["all", "horizontal", "none"] = option(
         "all", "`all` is every flip and quarter turn."

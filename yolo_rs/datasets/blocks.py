@@ -14,7 +14,7 @@ from yolo_rs.imagery import geography
 from yolo_rs.imagery.image import Outline, Window
 
 # Enough blocks to balance the classes, but none so small that its edges cut most objects.
-WANTED_BLOCKS, OBJECTS_PER_SIDE = 36, 8
+WANTED_BLOCKS, OBJECTS_PER_SIDE = 36, 5
 _NAME = re.compile(r"(.+)#(\d+),(\d+),(\d+),(\d+)")
 
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from yolo_rs.boxes import Array
+from yolo_rs.boxes import Array, intersection
 from yolo_rs.errors import UserError
 from yolo_rs.imagery.image import Cutout, Header, Window
 
@@ -115,9 +115,7 @@ class Record:
 
     def touching(self, window: Window) -> "Record":
         """With only the boxes that reach into a window."""
-        return self.where(
-            ((self.boxes[:, 2:] > window[:2]) & (self.boxes[:, :2] < window[2:])).all(1)
-        )
+        return self.where(intersection(self.boxes, np.array([window]))[:, 0] > 0)
 
     def with_classes(self, mapping: Array) -> "Record":
         """Renumbers the classes, without the boxes whose class maps to -1."""

@@ -61,11 +61,11 @@ def _groups(records: list[Record], by_scene: bool) -> list[list[Record]]:
 
 
 def cut(
-    records: list[Record], num_classes: int, share: float, seed: int, by_scene: bool = True
+    records: list[Record], num_classes: int, share: float, seed: int, in_blocks: bool = False
 ) -> Split:
-    """A seeded split in which each class has about `share` of its images in training."""
+    """A seeded split in which each class has about `share` of its images, or boxes, in training."""
     records = sorted(records, key=lambda record: record.name)
-    groups = _groups(records, by_scene)
+    groups = _groups(records, by_scene=not in_blocks)
     if len(groups) < 2:
         groups = _groups(records, by_scene=False)
     if len(groups) < 2:
@@ -76,7 +76,10 @@ def cut(
     holds = np.zeros((len(groups), num_classes + 1))
     for row, group in zip(holds, groups, strict=True):
         for record in group:
-            row[record.classes if len(record.classes) else -1] += 1
+            if in_blocks:  # One block may hold a third of all objects.
+                np.add.at(row, record.classes, 1)
+            else:
+                row[record.classes if len(record.classes) else -1] += 1
     totals = holds.sum(axis=0)
     rarest = np.where(holds > 0, totals, np.inf).argmin(axis=1)
     order = np.random.default_rng(seed).permutation(len(groups))
@@ -106,7 +109,7 @@ def _cut_anew(records: list[Record], num_classes: int, share: float, config: Dat
 
     if len(parts := blocks.cut(records)) < 2:
         raise TooLittleToSplit("The labels lie in one spot, and a split needs two: label more.")
-    split = cut(parts, num_classes, share, config.seed, by_scene=False)
+    split = cut(parts, num_classes, share, config.seed, in_blocks=True)
     return Split(blocks.without(records, split.val), split.val, f"blocks of ground, {split.origin}")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from yolo_rs import files
-from yolo_rs.console import Table, percent
+from yolo_rs.console import Table, counted, percent
 from yolo_rs.datasets.record import Record
 from yolo_rs.evaluation import metrics, pictures
 from yolo_rs.evaluation.page import Page
@@ -31,7 +31,7 @@ def tables(scores: dict[str, Any]) -> list[Table]:
         more.append([f"Best F1, at score {best['score']:.3f}", percent(best["f1"])])
     if scores["frames_per_second"]:
         more.append(["Frames a second, files to boxes", f"{scores['frames_per_second']:.1f}"])
-    title = f"{scores['title']} ({scores['images']:,} images)"
+    title = f"{scores['title']} ({counted(scores['images'], 'image')})"
     return [
         Table(title, ["Class", "Targets", "AP50", "AP75", "AP50-95"], rows),
         Table("The papers' measures", ["Measure", "Value"], more),

@@ -95,6 +95,8 @@ class Source:
         record = self.records[index]
         place = Letterbox.fit(*record.size, size)
         bounds = place.to_input(np.array([0, 0, *record.size]))
+        # Where objects are mostly in the middle of their image, a network would learn that.
+        bounds += config.shift * config.train_size * np.array([-1, -1, 1, 1], np.float32)
         if wanted is None:
             return index, bounds, bounds
         own = record.boxes[(record.classes == wanted) & (record.kinds == NORMAL)]
