@@ -97,6 +97,12 @@ def test_rare_classes_are_drawn_more_often(tmp_path):
     assert np.mean([source.draw(i, 0)[2][0] for i in range(600)]) == pytest.approx(0.41, abs=0.06)
 
 
+def test_shift_lets_a_crop_leave_the_image(tmp_path):
+    records = [record([[0, 0, 9, 9]], image=picture(tmp_path / "a.png"))]
+    config = load_config("fast", image_size=64, crop_size=32, shift=0.5)
+    assert Source(records, config).choose(0, 0)[2].tolist() == [-16, -16, 80, 80]
+
+
 def test_pretrained_filters_move_in_proportion_to_their_size():
     start = np.ones((1, 1, 4, 2), np.float32) * np.float32([0.01, 1])
     old, fresh = keras.Variable(start), keras.Variable(start)

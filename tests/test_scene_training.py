@@ -59,6 +59,14 @@ def test_vector_labels_in_any_form_give_the_same_boxes(form, district):
     assert [dataset.classes[i] for i in record.classes] == NAMES
 
 
+def test_a_feature_without_a_geometry_is_counted(district):
+    content = json.loads((district / "labels.geojson").read_text())
+    content["features"][9]["geometry"] = None
+    write(district / "labels.geojson", json.dumps(content))
+    dataset = load_dataset(district)
+    assert dataset.notes["no_geometry"].total() == 1 and len(dataset.records[0].boxes) == 63
+
+
 def test_the_class_field(district):
     geojson(district / "labels.geojson", BOXES[:2], kind=[1, 2], note=["a", None])
     assert load_dataset(district).classes == ("object",)

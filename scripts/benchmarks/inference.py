@@ -76,12 +76,12 @@ def served(config: Flags) -> None:
         candidates_function(folded, config, False),
         len(decoding.priors(config, size)),
     )
-    corners = np.stack(np.divmod(np.arange(500), 23), axis=1).repeat(8, axis=0) * size / 23
+    corners = np.stack(np.divmod(np.arange(500), 20), axis=1).repeat(8, axis=0) * 16.0 + (8, 48)
     boxes, scores = (
         np.zeros((1, count, 4), np.float32),
         np.zeros((1, count, len(dataset.classes)), np.float32),
     )
-    boxes[0, :4000] = np.hstack([corners, corners + size / 26]) + random.normal(0, 0.2, (4000, 4))
+    boxes[0, :4000] = np.hstack([corners, corners + 14]) + random.normal(0, 0.2, (4000, 4))
     scores[0, :4000, 0] = random.uniform(0.01, 1, 4000)
 
     def crowded(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

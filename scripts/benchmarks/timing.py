@@ -64,6 +64,7 @@ def peer(python: str) -> Iterator[Callable[..., Callable[[], object]]]:
     line = [python, str(script.resolve()), str(machine.cores())]
     with tempfile.TemporaryDirectory() as folder:
         offline = {"YOLO_CONFIG_DIR": folder, "YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false"}
+        offline["OPENCV_LOG_LEVEL"] = "ERROR"
         environment = os.environ | offline | {"CI": "true", "NNCF_CI": "1"}  # No analytics.
         pipe = subprocess.PIPE
         with subprocess.Popen(

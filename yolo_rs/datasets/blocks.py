@@ -9,7 +9,7 @@ import shapely
 
 from yolo_rs.boxes import sides
 from yolo_rs.datasets import regions
-from yolo_rs.datasets.record import NORMAL, Record
+from yolo_rs.datasets.record import Record
 from yolo_rs.imagery import geography
 from yolo_rs.imagery.image import Outline, Window
 
@@ -26,7 +26,7 @@ def _block(record: Record, window: Window) -> Record | None:
 
 
 def cut(records: list[Record]) -> list[Record]:
-    """Every block of every record that holds an object, and is named for its window."""
+    """Every block of every record, each named for its window."""
     usual = np.median(sides(np.concatenate([record.boxes for record in records])).max(axis=1))
     ground = sum(regions.outline_of(record).area for record in records)
     side = max((ground / WANTED_BLOCKS) ** 0.5, OBJECTS_PER_SIDE * usual)
@@ -39,7 +39,7 @@ def cut(records: list[Record]) -> list[Record]:
         )
         for (x1, x2), (y1, y2) in itertools.product(*map(itertools.pairwise, (across, down))):
             blocks.append(_block(record, (int(x1), int(y1), int(x2), int(y2))))
-    return [block for block in blocks if block and (block.kinds == NORMAL).any()]
+    return [block for block in blocks if block]
 
 
 def _on(record: Record, block: Record) -> Outline:

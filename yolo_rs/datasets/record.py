@@ -6,6 +6,8 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+import numpy as np
+
 from yolo_rs.boxes import Array, intersection
 from yolo_rs.errors import UserError
 from yolo_rs.imagery.image import Cutout, Header, Window
@@ -57,6 +59,7 @@ NOTE_TEXTS = {
     "not_labelled": "images outside the labelled set, left out",
     "missing_image": "labelled images that were not found, left out",
     "labels_only": "label files read without their images, of which none was found",
+    "no_geometry": "features whose geometry is missing or malformed, left out",
     "off_scene": "features that lie on no scene, left out",
     "detections": "files of detections beside the labels, left out",
     "bounded_by_labels": "scenes used only within the extent of their labels, for want of --aoi",

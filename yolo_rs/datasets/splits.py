@@ -12,7 +12,7 @@ import numpy as np
 from yolo_rs import files
 from yolo_rs.config import DataConfig
 from yolo_rs.datasets.folder import SPLIT_NAMES, is_background
-from yolo_rs.datasets.record import Dataset, Record, are_large
+from yolo_rs.datasets.record import NORMAL, Dataset, Record, are_large
 from yolo_rs.errors import UserError
 
 # How tiling tools name the pieces of a scene: DOTA's kit, Roboflow, SAHI, `_tile3`, `_x0_y512`.
@@ -77,7 +77,8 @@ def cut(
     for row, group in zip(holds, groups, strict=True):
         for record in group:
             if in_blocks:  # One block may hold a third of all objects.
-                np.add.at(row, record.classes, 1)
+                whole = record.classes[record.kinds == NORMAL]
+                np.add.at(row, whole if len(whole) else -1, 1)
             else:
                 row[record.classes if len(record.classes) else -1] += 1
     totals = holds.sum(axis=0)
@@ -107,9 +108,14 @@ def _cut_anew(records: list[Record], num_classes: int, share: float, config: Dat
         return cut(records, num_classes, share, config.seed)
     from yolo_rs.datasets import blocks  # Shapely and GDAL take a while to load.
 
-    if len(parts := blocks.cut(records)) < 2:
+    parts = blocks.cut(records)
+    if sum((part.kinds == NORMAL).any() for part in parts) < 2:
         raise TooLittleToSplit("The labels lie in one spot, and a split needs two: label more.")
     split = cut(parts, num_classes, share, config.seed, in_blocks=True)
+    if not any((part.kinds == NORMAL).any() for part in split.val):  # Each class is in one block.
+        split.val.append(
+            min((p for p in split.train if (p.kinds == NORMAL).any()), key=lambda p: len(p.boxes))
+        )
     return Split(blocks.without(records, split.val), split.val, f"blocks of ground, {split.origin}")
 
 

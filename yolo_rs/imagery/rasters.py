@@ -40,7 +40,7 @@ class Raster(Image):
         """Without `bands` it gives only its header."""
         self.path = path
         with self._errors("it is not an image in a known format"):
-            self._file = file = rasterio.open(os.path.abspath(path), num_threads="all_cpus")
+            self._file = file = rasterio.open(os.path.abspath(path))
         try:
             self.header = self._header()
             self.place, self.block_height = self.header.place, file.block_shapes[0][0]

@@ -22,6 +22,7 @@ class Layer:
     shapes: Array  # Of Shapely geometries.
     fields: dict[str, Array]
     crs: CRS | None  # Without one, it is taken to be the scene's.
+    skipped: int  # Features whose geometry is missing or cannot be read.
 
     @functools.cached_property
     def _tree(self) -> shapely.STRtree:
@@ -56,6 +57,8 @@ def read(path: str) -> list[Layer]:
                 meta, _, wkb, columns = pyogrio.raw.read(os.path.abspath(path), name, force_2d=True)
                 shapes = shapely.from_wkb(wkb, on_invalid="fix")
                 real = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
+                if not np.isfinite(shapely.get_coordinates(shapes)).all():
+                    raise UserError(f"{path} has a coordinate that is no number: correct it.")
                 if not real.any():
                     continue
                 crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
@@ -63,7 +66,7 @@ def read(path: str) -> list[Layer]:
                 if crs and crs.is_geographic and np.abs(shapely.total_bounds(shapes)).max() > 360:
                     crs = None
                 fields = {k: v[real] for k, v in zip(meta["fields"], columns, strict=True)}
-                layers.append(Layer(shapes[real], fields, crs))
+                layers.append(Layer(shapes[real], fields, crs, int((~real).sum())))
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         cause = str(error).partition("; It might help")[0]
         raise UserError(

@@ -12,7 +12,7 @@ from yolo_rs.boxes import Array, area, common, sides
 from yolo_rs.inference.tiling import Grid
 
 # A box may be cut if it ends within this many input pixels, plus this share of its side, of a seam.
-EDGE_PIXELS, EDGE_SHARE = 3.0, 0.04
+EDGE_PIXELS, EDGE_SHARE = 3.0, 0.1
 SAME_IOU = 0.4
 # A part that scores less than this share of the best part does not shape the joined box.
 WEAK = 0.4
@@ -42,12 +42,18 @@ def _cuts(found: Found, grid: Grid) -> tuple[Array, Array]:
     return cut, covered
 
 
-def _pairs(found: Found, frames: Array, tiles: Array) -> list[list[int]]:
+def _pairs(found: Found, frames: Array, tiles: Array) -> Array:
     """Pairs of boxes that may be one object, likeliest first."""
     import shapely
 
-    shapes = shapely.box(*found.boxes.T)
-    a, b = shapely.STRtree(shapes).query(shapes)
+    # A row of tiles at a time, with the rows that reach into it, so that no tree grows large.
+    order = np.argsort(frames[:, 1], kind="stable")
+    tops, size, near = frames[order, 1], frames[0, 3] - frames[0, 1], []
+    for top in np.unique(tops):
+        first, last, reach = np.searchsorted(tops, [top, top + 1, top + size])
+        shapes = shapely.box(*found.boxes[order[first:reach]].T)
+        near.append(order[first + shapely.STRtree(shapes).query(shapes[: last - first])])
+    a, b = np.hstack(near)
     keep = (tiles[a] < tiles[b]) & (found.classes[a] == found.classes[b])
     a, b = a[keep], b[keep]
     shared = common(frames[a], frames[b])
@@ -56,22 +62,26 @@ def _pairs(found: Found, frames: Array, tiles: Array) -> list[list[int]]:
     iou = both / np.maximum(area(seen_a) + area(seen_b) - both, 1e-9)
     same = np.flatnonzero(iou > SAME_IOU)
     order = np.argsort(-(iou * found.scores[a] * found.scores[b])[same], kind="stable")
-    return np.stack([a, b], axis=1)[same[order]].tolist()
+    return np.stack([a, b], axis=1)[same[order]]
 
 
-def _groups(pairs: list[list[int]], tiles: Array) -> Array:
+def _groups(pairs: Array, tiles: Array) -> Array:
     """A group number for each box. A group has at most one box from each tile."""
-    group, tile = list(range(len(tiles))), tiles.tolist()
+    group = np.arange(len(tiles))
+    # Most pairs have no rival, and need no loop.
+    alone = (np.bincount(pairs.ravel(), minlength=len(tiles))[pairs] == 1).all(axis=1)
+    group[pairs[alone, 1]] = pairs[alone, 0]
+    leader, tile = group.tolist(), tiles.tolist()
     members: dict[int, dict[int, int]] = {}  # For each group: tile to box.
-    for a, b in pairs:
-        a, b = group[a], group[b]
+    for a, b in zip(*pairs[~alone].T.tolist(), strict=True):
+        a, b = leader[a], leader[b]
         ours, theirs = members.get(a) or {tile[a]: a}, members.get(b) or {tile[b]: b}
         if ours.keys().isdisjoint(theirs):
             for box in theirs.values():
-                group[box] = a
+                leader[box] = a
             members[a] = ours | theirs
             members.pop(b, None)
-    return np.unique(group, return_inverse=True)[1]
+    return np.unique(leader, return_inverse=True)[1]
 
 
 def merge(found: Found, grid: Grid) -> tuple[Array, Array, Array]:
@@ -84,7 +94,7 @@ def merge(found: Found, grid: Grid) -> tuple[Array, Array, Array]:
     if not len(cut):
         return found.boxes, found.scores, found.classes
     tiles = found.rows * len(grid.across.starts) + found.columns
-    groups = _groups(_pairs(found, frames, tiles) if len(grid) > 1 else [], tiles)
+    groups = _groups(_pairs(found, frames, tiles), tiles)
 
     count = groups.max() + 1
     scores, classes = np.zeros(count, np.float32), np.zeros(count, int)

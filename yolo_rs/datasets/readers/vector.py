@@ -119,13 +119,15 @@ def read(folder: Folder) -> Listing:
                 extent = tuple(shapely.total_bounds(shapes).tolist())
                 entries.append(Entry(image, path, labels, extents=(extent,)))
                 used.update(rows.tolist())
+        if layer.skipped:
+            folder.notes["no_geometry"][folder.name(path)] += layer.skipped
         if outside := len(names) - len(used):
             folder.notes["off_scene"][folder.name(path)] += outside
-    if layers and not entries:
+    if not layers:
+        raise UserError(f"No vector file in {folder.root} holds a geometry that can be read.")
+    if not entries:
         raise UserError(f"No feature of {layers[0][0]} lies on a scene: check the CRS of both.")
-    if entries and not any(
-        x1 < x2 and y1 < y2 for e in entries for _, x1, y1, x2, y2, _ in e.labels
-    ):
+    if not any(x1 < x2 and y1 < y2 for e in entries for _, x1, y1, x2, y2, _ in e.labels):
         raise UserError(f"{layers[0][0]} holds only points: draw a polygon round each object.")
     if folder.config.aoi:  # The area says what was labelled, so its bare scenes are background.
         labelled = {entry.image for entry in entries}
