@@ -148,7 +148,11 @@ def plan(config: Config, records: list[Record]) -> Plan:
         raise UserError("Only parts of these scenes are labelled or trained on: leave out --whole.")
     chipped = not config.whole and (parts or config.scale or are_large(records))
     chosen = (_in_chips(config, records) if chipped else None) or _as_wholes(config, records)
-    return chosen._replace(imagery=dataclasses.replace(chosen.imagery, band_count=band_count))
+    longer = kmeans.input_sizes(chosen.samples, chosen.config.image_size).max(axis=1)
+    classes = np.concatenate([sample.classes for sample in chosen.samples])
+    large = max(float(np.percentile(longer[classes == index], 90)) for index in np.unique(classes))
+    imagery = dataclasses.replace(chosen.imagery, large_object=round(large), band_count=band_count)
+    return chosen._replace(imagery=imagery)
 
 
 def _one_for_each_scale(sizes: Array, strides: tuple[int, ...]) -> Array:

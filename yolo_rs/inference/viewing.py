@@ -11,7 +11,8 @@ from yolo_rs.runs import ModelInfo
 
 # An image is still shown whole if that is within this factor of the model's resolution.
 _NEAR = 1.5
-MIN_OVERLAP, MAX_OVERLAP = 0.2, 0.5
+# Past the upper limit, a scan takes longer and finds no more.
+MIN_OVERLAP, MAX_OVERLAP = 0.2, 0.35
 
 
 def bands_for(viewing: Viewing, info: ModelInfo) -> Bands:
@@ -27,8 +28,10 @@ def bands_for(viewing: Viewing, info: ModelInfo) -> Bands:
 
 
 def overlap_for(viewing: Viewing, info: ModelInfo) -> float:
-    """By default, enough to hold the model's largest anchor whole."""
-    largest = np.max(info.config.anchor_sizes) / info.config.image_size
+    """By default, enough to hold a large object whole."""
+    largest = (
+        info.imagery.large_object or np.max(info.config.anchor_sizes)
+    ) / info.config.image_size
     return viewing.overlap or float(np.clip(largest, MIN_OVERLAP, MAX_OVERLAP))
 
 
