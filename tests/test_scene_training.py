@@ -142,6 +142,14 @@ def test_large_images_with_pixel_labels_are_cut_into_chips(tmp_path):
     assert command("check", data=tmp_path, output=tmp_path / "report") == 0
 
 
+@pytest.mark.parametrize(("count", "bands"), [(1, ("1",)), (3, ()), (4, ("1", "2", "3", "4"))])
+def test_by_default_a_model_takes_all_the_bands(count, bands, district):
+    geotiff(district / "scene.tif", np.ones((520, 600, count), np.uint16))
+    plan = fitting.plan(load_config("fast"), load_dataset(district).records)
+    assert (plan.config.bands, plan.imagery.band_count) == (bands, len(bands))
+    assert plan.config.stretch == "0.5%,99.5%"
+
+
 @pytest.mark.parametrize("bands", ["1,2", "1,2,3,4,5"])
 def test_a_pretrained_first_layer_answers_to_grey_as_before(bands):
     rgb, other = (build_network(load_config(**TINY, bands=b), 1) for b in ((), bands))

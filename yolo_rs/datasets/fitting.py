@@ -36,7 +36,7 @@ def _with_bands(config: Config, records: list[Record]) -> tuple[Config, int]:
     roles = {r.name: r.header.roles if r.header else bands.RGB for r in records}
     counts = {len(bands.data_bands(own)): name for name, own in roles.items()}
     indexes = tuple(map(int, config.bands))
-    if not indexes and not counts.keys() <= {1, 3}:
+    if not indexes and counts.keys() not in ({3}, {1, 3}):
         indexes = bands.data_bands(roles[counts[max(counts)]])
     if indexes and len(counts) > 1:
         (few, one), *_, (many, other) = sorted(counts.items())

@@ -41,6 +41,18 @@ class _Axis:
                 yield first, last, scaled, end
 
 
+def _joined(parts: list[tuple[View, tuple[slice, slice]]]) -> View:
+    """A piece of each of several strips, one under the other."""
+    pixels = np.vstack([strip.pixels[at] for strip, at in parts])
+    if all(strip.valid is None for strip, _ in parts):
+        return View(pixels, None)
+    masks = [
+        np.ones(strip.pixels[at].shape[:2], bool) if strip.valid is None else strip.valid[at]
+        for strip, at in parts
+    ]
+    return View(pixels, np.vstack(masks))
+
+
 class Grid:
     """The tiles of a window. Positions are in input pixels from that window's corner."""
 
@@ -62,10 +74,11 @@ class Grid:
         moved = boxes / ([x.gain, y.gain] * 2) + [x.start, y.start] * 2
         return np.clip(moved, 0, [x.end, y.end] * 2).astype(np.float32)
 
-    def _strips(self, image: Image, channels: int) -> Iterator[tuple[Array, Array | None]]:
-        """The window from top to bottom at the model's scale, and where it is valid."""
+    def _strips(self, image: Image, channels: int) -> Iterator[View]:
+        """The window from top to bottom at the model's scale."""
         width = max(self.across.length, self.size)
-        for top, bottom, y1, y2 in self.down.cells(min(max(image.block_height, 256), 1024)):
+        rows = min(max(image.block_height, 256), 1024, int(512 / self.down.gain))
+        for top, bottom, y1, y2 in self.down.cells(rows):
             pixels, valid = np.full((y2 - y1, width, channels), PAD_VALUE, np.uint8), None
             wanted = int(CELL_PIXELS / (bottom - top))
             for left, right, x1, x2 in self.across.cells(wanted):
@@ -74,7 +87,7 @@ class Grid:
                 if view.valid is not None:
                     valid = np.ones(pixels.shape[:2], bool) if valid is None else valid
                     valid[:, x1:x2] = view.valid
-            yield pixels, valid
+            yield View(pixels, valid)
 
     def _wanted(self, row: int, outline: Outline | None) -> Array:
         columns = np.arange(len(self.across.starts))
@@ -88,27 +101,20 @@ class Grid:
     def tiles(self, image: Image, channels: int, outline: Outline | None) -> Iterator[Tile]:
         """Row by row, without those that hold no data or miss the outline."""
         size, strips = self.size, self._strips(image, channels)
-        held: list[tuple[int, Array, Array | None]] = []  # Strips, each with its first row.
+        held: list[tuple[int, View]] = []  # Strips, each with its first row.
         reached = 0
         for row, y in enumerate(self.down.starts.tolist()):
-            held = [strip for strip in held if strip[0] + len(strip[1]) > y]
+            held = [(top, strip) for top, strip in held if top + len(strip.pixels) > y]
             while reached < min(y + size, self.down.length):
-                held.append((reached, *next(strips)))
-                reached += len(held[-1][1])
-            masked = any(valid is not None for *_, valid in held)
+                held.append((reached, next(strips)))
+                reached += len(held[-1][1].pixels)
             for column in self._wanted(row, outline).tolist():
                 x = self.across.starts[column]
-                parts = [np.s_[max(0, y - top) : y + size - top, x : x + size] for top, *_ in held]
-                pairs = list(zip(held, parts, strict=True))
-                mask = None
-                if masked:
-                    mask = np.vstack(
-                        [
-                            np.ones(p[at].shape[:2], bool) if v is None else v[at]
-                            for (_, p, v), at in pairs
-                        ]
-                    )
-                    if not mask[:, : self.across.length].any():
-                        continue
-                view = View(np.vstack([pixels[at] for (_, pixels, _), at in pairs]), mask)
-                yield Tile(column, row, view.padded(0, 0, size, size))
+                view = _joined(
+                    [
+                        (strip, np.s_[max(0, y - top) : y + size - top, x : x + size])
+                        for top, strip in held
+                    ]
+                )
+                if view.valid is None or view.valid[:, : self.across.length].any():
+                    yield Tile(column, row, view.padded(0, 0, size, size))

@@ -11,7 +11,7 @@ from yolo_rs.runs import ModelInfo
 
 # An image is still shown whole if that is within this factor of the model's resolution.
 _NEAR = 1.5
-# Past the upper limit, a scan takes longer and finds no more.
+# Past the upper limit, a scan takes longer and finds little more.
 MIN_OVERLAP, MAX_OVERLAP = 0.2, 0.35
 
 
@@ -29,10 +29,10 @@ def bands_for(viewing: Viewing, info: ModelInfo) -> Bands:
 
 def overlap_for(viewing: Viewing, info: ModelInfo) -> float:
     """By default, enough to hold a large object whole."""
-    largest = (
-        info.imagery.large_object or np.max(info.config.anchor_sizes)
-    ) / info.config.image_size
-    return viewing.overlap or float(np.clip(largest, MIN_OVERLAP, MAX_OVERLAP))
+    large = info.imagery.large_object or np.max(info.config.anchor_sizes)
+    return viewing.overlap or float(
+        np.clip(large / info.config.image_size, MIN_OVERLAP, MAX_OVERLAP)
+    )
 
 
 def scale_for(
