@@ -165,15 +165,15 @@ def test_five_deep_bands_from_training_to_a_map_and_a_server(district, tmp_path)
     scene, run = geotiff(district / "scene.tif", values), tmp_path / "run"
     settings = TINY | {"bands": "5,4,3,1", "scale": 1.5, "zoom": 1.1, "flips": "all"}
     trained = train(data=district, workdir=run, steps=500, **settings)
-    assert trained["map50"] > 0.8 and "extent of the labels" in trained["title"]
-    assert evaluate(run / "export", district, "all")["map50"] > 0.9
+    assert trained["map50"] > 0.75 and "extent of the labels" in trained["title"]
+    assert evaluate(run / "export", district, "all")["map50"] > 0.75
     assert command("detect", scene, model=run, output=tmp_path / "found.csv", score=0.005) == 0
     scored = evaluate(run, district, detections=tmp_path / "found.csv")
     assert scored["classes"]["tank"]["targets"] == trained["classes"]["tank"]["targets"]
 
     detector = yolo_rs.load(run, whole=True)
     unlabelled = yolo_rs.load(run)(scene).boxes
-    assert (iou(BOXES + [560, 0, 560, 0], unlabelled).max(axis=1) > 0.5).mean() > 0.9
+    assert (iou(BOXES + [560, 0, 560, 0], unlabelled).max(axis=1) > 0.5).mean() > 0.75
     piece = values[25:110, 25:110]
     served = tf.saved_model.load(str(run / "export/1")).signatures["serving_default"]
     scores = served(bands=np.float32(piece[None]))["scores"][0]

@@ -102,6 +102,7 @@ class Config(DataConfig):
     ignore_iou: float = option(
         0.5, "Above this IoU with a box, a prediction is not background.", 0, 1
     )
+    box_gain: float = option(1.5, "With --loss=quality: scales the box term.", 0)
     assign_iou: float = option(1.0, "Also assign every anchor above this shape IoU.", 0, 1)
 
     # The optimiser and its schedule.

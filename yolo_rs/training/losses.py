@@ -17,7 +17,6 @@ LAMBDA_COORD, LAMBDA_NOOBJ = 5.0, 0.5
 IOU_WEIGHT = 5.0
 # The fast recipe: in an image with n objects, each weighs n to the minus this power.
 CROWD_POWER = 0.35
-QUALITY_BOX_GAIN = 5.0
 TERMS = ("loss/box", "loss/object", "loss/class")
 _EPSILON = 1e-7
 
@@ -127,7 +126,7 @@ def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, T
         shares = ops.maximum(ops.sum(targets.weights, axis=2, keepdims=True), 1)
         crowd = ops.sum(ops.max(targets.weights, axis=2, keepdims=True), axis=1, keepdims=True)
         weight = ops.maximum(crowd, 1) ** -CROWD_POWER
-        box, classes = QUALITY_BOX_GAIN * box * weight / shares, classes * weight / shares
+        box, classes = config.box_gain * box * weight / shares, classes * weight / shares
         objectness = total(_cross_entropy(iou, answer[..., 4]) * weight)
     else:
         objectness = total(_cross_entropy(1.0, answer[..., 4]))
