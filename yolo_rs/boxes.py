@@ -34,6 +34,12 @@ def common(a: Array, b: Array) -> Array:
     return np.hstack([low, np.maximum(low, np.minimum(a[:, 2:], b[:, 2:]))])
 
 
+def paired_iou(a: Array, b: Array) -> Array:
+    """Of each row of `a` with the same row of `b`, [n]."""
+    shared = area(common(a, b))
+    return shared / np.maximum(area(a) + area(b) - shared, 1e-9)
+
+
 def intersection(a: Array, b: Array) -> Array:
     """[n, 4] and [m, 4] to the shared area of each pair, [n, m]."""
     width = np.minimum(a[:, 2:3], b[:, 2]) - np.maximum(a[:, 0:1], b[:, 0])

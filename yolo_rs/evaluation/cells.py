@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from yolo_rs.boxes import Array, area, common
+from yolo_rs.boxes import Array, paired_iou
 from yolo_rs.datasets.record import Record
 from yolo_rs.imagery.image import Cutout
 from yolo_rs.inference.detections import Detections
@@ -24,8 +24,7 @@ def _homes(record: Record, found: Detections) -> Array:
     tree = shapely.STRtree(shapely.box(*record.boxes.T))
     ours, theirs = tree.query(shapely.box(*found.boxes.T))
     a, b = found.boxes[ours], record.boxes[theirs]
-    shared = area(common(a, b))
-    iou = shared / np.maximum(area(a) + area(b) - shared, 1e-9)
+    iou = paired_iou(a, b)
     order = np.argsort(iou + ((found.classes[ours] == record.classes[theirs]) & (iou >= 0.5)))[::-1]
     best = order[np.unique(ours[order], return_index=True)[1]]
     homes = _centres(found.boxes)

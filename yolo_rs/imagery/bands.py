@@ -8,6 +8,7 @@ import numpy as np
 
 from yolo_rs.boxes import Array
 from yolo_rs.config import DEEP_STRETCH, parse_stretch
+from yolo_rs.console import counted
 
 RGB = ("red", "green", "blue")
 ALPHA = "alpha"
@@ -26,7 +27,7 @@ class Bands(NamedTuple):
     def choose(self, roles: Sequence[str]) -> tuple[int, ...]:
         """The bands to read from an image whose bands have these roles."""
         data = data_bands(roles)
-        has = f"it has {len(data)} band{'s' * (len(data) != 1)}"
+        has = f"it has {counted(len(data), 'band')}"
         if self.expected and self.expected != len(data):
             raise Misfit(
                 f"{has}, and the model was trained on bands {listed(self.indexes)} of "

@@ -13,7 +13,6 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window as RasterWindow
 
 from yolo_rs.boxes import Array
-from yolo_rs.errors import UserError
 from yolo_rs.imagery import bands as rules
 from yolo_rs.imagery.geography import Georeference
 from yolo_rs.imagery.image import Header, Image, View, Window, view_of
@@ -103,8 +102,6 @@ class Raster(Image):
         try:
             with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES):
                 yield
-        except UserError:
-            raise
         except RasterioError as error:
             detail = " ".join(str(error.__cause__ or error).split())
             said = "" if "not recognized" in detail else f" ({detail})"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array, area, common, sides
+from yolo_rs.boxes import Array, common, paired_iou, sides
 from yolo_rs.inference.tiling import Grid
 
 # A box may be cut if it ends within this many input pixels, plus this share of its side, of a seam.
@@ -57,9 +57,7 @@ def _pairs(found: Found, frames: Array, tiles: Array) -> Array:
     keep = (tiles[a] < tiles[b]) & (found.classes[a] == found.classes[b])
     a, b = a[keep], b[keep]
     shared = common(frames[a], frames[b])
-    seen_a, seen_b = common(found.boxes[a], shared), common(found.boxes[b], shared)
-    both = area(common(seen_a, seen_b))
-    iou = both / np.maximum(area(seen_a) + area(seen_b) - both, 1e-9)
+    iou = paired_iou(common(found.boxes[a], shared), common(found.boxes[b], shared))
     same = np.flatnonzero(iou > SAME_IOU)
     order = np.argsort(-(iou * found.scores[a] * found.scores[b])[same], kind="stable")
     return np.stack([a, b], axis=1)[same[order]]

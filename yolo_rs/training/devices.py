@@ -71,11 +71,10 @@ class Devices:
 
     @contextlib.contextmanager
     def peer_errors(self) -> Iterator[None]:
+        """For a run with several workers."""
         try:
             yield
         except _PEER_ERRORS:
-            if self.role.workers == 1:
-                raise
             raise UserError(
                 "Another worker has stopped: start the same command on all of them again, and the "
                 "run goes on from its last checkpoint."
