@@ -179,3 +179,11 @@ def test_five_deep_bands_from_training_to_a_map_and_a_server(district, tmp_path)
     scores = served(bands=np.float32(piece[None]))["scores"][0]
     ours = detector(piece, 0.005).scores
     np.testing.assert_allclose(scores[0], ours[0], atol=0.02)
+
+
+def test_a_model_exports_with_a_band_that_its_scenes_call_alpha(district, tmp_path):
+    roles = ("red", "green", "blue", "alpha")
+    geotiff(district / "scene.tif", np.full((520, 600, 4), 90, np.uint8), roles=roles)
+    train(data=district, workdir=tmp_path / "run", steps=1, **TINY | {"bands": "4,1,2,3"})
+    served = tf.saved_model.load(str(tmp_path / "run/export/1")).signatures["serving_default"]
+    assert served(bands=np.zeros((1, 40, 40, 4), np.float32))["boxes"].shape == (1, 2000, 4)

@@ -264,3 +264,8 @@ def test_real_scenes(name, bands, masked, real):
     assert name == "RGBA.uint16.tif" or (
         valid.min() < 30 and valid.max() > 225
     )  # That one is flat.
+
+
+def test_a_deep_tiff_is_stretched_whatever_its_orientation(tmp_path):
+    Image.fromarray(np.uint16([np.arange(2048)])).save(tmp_path / "a.tif", tiffinfo={274: 3})
+    assert shown(tmp_path / "a.tif").pixels.max() == 255

@@ -55,6 +55,11 @@ class ModelInfo:
         """Whether a JPEG or PNG, as it is, holds what the network takes."""
         return not self.config.bands and self.config.stretch == "auto"
 
+    @property
+    def served_bands(self) -> int:
+        """How many a request's array has. --bands may name one that the scenes called alpha."""
+        return max([self.imagery.band_count or 3, *map(int, self.config.bands)])
+
     def for_export(self) -> "ModelInfo":
         """Without the paths of the machine that trained it, since an export is handed on."""
         paths: dict[str, Any] = dict.fromkeys(("data", "workdir", "init", "pretrained", "aoi"), "")

@@ -30,7 +30,7 @@ def _try_out(
     boxes, scores = (part.numpy() for part in runner.loaded.candidates(pixels))
     checking.check_candidates(network, info.config, boxes, scores)
     checking.check_kept(runner(pixels, floor)[0], boxes, scores, floor, info.config)
-    default = {"bands": np.zeros((1, 32, 32, info.imagery.band_count or 3), np.float32)}
+    default = {"bands": np.zeros((1, 32, 32, info.served_bands), np.float32)}
     if info.takes_files:
         default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0]).numpy()], object)}
     runner.loaded.signatures["serving_default"](**{k: tf.constant(v) for k, v in default.items()})

@@ -67,7 +67,7 @@ def signatures(
     if info.takes_files:
         default = signature(tf.TensorSpec([None], tf.string, "image_bytes"), images.decode)
     else:  # REST carries no uint16.
-        bands = tf.TensorSpec([None, None, None, info.imagery.band_count or 3], tf.float32, "bands")
+        bands = tf.TensorSpec([None, None, None, info.served_bands], tf.float32, "bands")
         default = signature(bands, lambda image: images.from_bands(image, config))
     return {
         "serving_default": default,

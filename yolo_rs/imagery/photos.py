@@ -44,11 +44,12 @@ class NotAPhoto(UnreadableImage):
 def _is_raster(image: Image.Image) -> bool:
     """Whether a TIFF holds more than a picture, or is too large to hold in memory for nothing."""
     tags = getattr(image, "tag_v2", None)
+    if tags and np.max(tags.get(ExifTags.Base.BitsPerSample, 8)) > 8:
+        return True  # As a picture, 11-bit values would come out black.
     if not tags or image.mode == "CMYK" or tags.get(ExifTags.Base.Orientation, 1) != 1:
         return False
     return (
-        np.max(tags.get(ExifTags.Base.BitsPerSample, 8)) > 8
-        or tags.get(ExifTags.Base.SamplesPerPixel, 1) not in (1, 3)
+        tags.get(ExifTags.Base.SamplesPerPixel, 1) not in (1, 3)
         or image.width * image.height > MAX_TIFF_PIXELS
         or any(tag in tags for tag in _GEO_TAGS)
     )
