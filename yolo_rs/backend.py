@@ -1,7 +1,9 @@
 """Imports Keras without its start-up noise, and says what the hardware can do."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +15,21 @@ os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 GPUS: list[object] = []
 _quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
 
-# TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL.
-with console.without_native_logs() if _quiet else contextlib.nullcontext():
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Python would search the libraries' million objects for garbage, now and again at exit."""
+    atexit.register(gc.freeze)
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        if _quiet:  # TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL.
+            stack.enter_context(console.without_native_logs())
+        yield
+
+
+with _importing():
     import keras
 
     ON_TENSORFLOW = keras.backend.backend() == "tensorflow"

@@ -10,7 +10,8 @@ import numpy as np
 
 from yolo_rs.boxes import Array, intersection
 from yolo_rs.errors import UserError
-from yolo_rs.imagery.image import Cutout, Header, Window
+from yolo_rs.imagery import sources
+from yolo_rs.imagery.image import Cutout, Header, Image, Window
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
@@ -110,6 +111,13 @@ class Record:
     @property
     def place(self) -> "Georeference | None":
         return self.header.place if self.header else None
+
+    def at_input(self, image: Image, size: int) -> tuple[Array, Array]:
+        """The pixels and boxes of a chip or a whole image, as the network sees them."""
+        if self.cutout:
+            return sources.chip(image, self.cutout, size), self.boxes
+        view, place = image.letterbox(size)
+        return view.pixels, place.to_input(self.boxes)
 
     def where(self, keep: Array) -> "Record":
         return dataclasses.replace(

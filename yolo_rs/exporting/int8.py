@@ -32,10 +32,7 @@ def _samples(records: list[Record], info: runs.ModelInfo) -> list[Array]:
         chosen += [c for r in large for c in chips.cut(r, info.imagery.scale_for(r.place), size)]
     for record in (chosen[i] for i in pictures.varied(chosen, CALIBRATION_IMAGES)):
         with contextlib.closing(sources.open_image(record.image, bands)) as image:
-            cutout = record.cutout
-            squares.append(
-                sources.chip(image, cutout, size) if cutout else image.letterbox(size)[0].pixels
-            )
+            squares.append(record.at_input(image, size)[0])
     return squares
 
 

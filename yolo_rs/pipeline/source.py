@@ -5,6 +5,7 @@ import contextlib
 import functools
 import threading
 
+import cv2
 import numpy as np
 
 from yolo_rs.boxes import Array, Letterbox
@@ -17,6 +18,9 @@ from yolo_rs.pipeline.augment import UNTAUGHT
 
 # This share of crops is placed at random, so that the network also sees empty ground.
 RANDOM_CROPS = 0.2
+# Resampling a crop blurs it, and a network that never saw a sharp edge draws small boxes too
+# small. This filter takes out beforehand about what bilinear interpolation adds on average.
+_SHARPEN = np.array([-0.1, 1.2, -0.1])
 
 
 class Source:
@@ -49,12 +53,11 @@ class Source:
         return int(self._order(epoch)[offset])
 
     def _sample(self, image: Image, record: Record) -> tuple[Array, Array, Array]:
-        size = self._config.image_size
+        pixels, boxes = record.at_input(image, self._config.image_size)
+        if self._config.crop_size:
+            pixels = cv2.sepFilter2D(pixels, -1, _SHARPEN, _SHARPEN)
         classes = np.where(record.kinds == NORMAL, record.classes, UNTAUGHT).astype(np.int32)
-        if record.cutout:
-            return sources.chip(image, record.cutout, size), record.boxes, classes
-        view, place = image.letterbox(size)
-        return view.pixels, place.to_input(record.boxes), classes
+        return pixels, boxes, classes
 
     def load(self, index: int) -> tuple[Array, Array, Array]:
         """A record's image, boxes and classes at the network's input."""

@@ -26,7 +26,7 @@ from yolo_rs.training.summaries import Summaries
 SUMMARY_EVERY = 10  # Steps.
 LONG_RUN = 3 * 3600  # Seconds.
 # Training takes at least this many times as long as the validations between.
-VALIDATION_GAP = 15
+VALIDATION_GAP = 20
 
 
 def _validation_in_steps(job: Job) -> float:
@@ -130,9 +130,9 @@ class Loop:
             self.state.step_seconds += seconds
             budget.pace += (seconds - budget.pace) / min(done - 1, 20)
         # The final weights are scored, and perhaps earlier and better ones too. The export and
-        # the report cost about what compiling did.
+        # the report cost a little less than compiling did.
         passes = 2 if self.state.best_step else 1
-        budget.reserve = 1.1 * passes * self._validation_cost() + 1.3 * self._compile_seconds + 3
+        budget.reserve = 1.1 * passes * self._validation_cost() + 0.9 * self._compile_seconds + 2
         if done == 3:
             self._announce(budget.time_left())
 
