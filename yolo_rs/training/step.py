@@ -52,8 +52,9 @@ class TrainStep:
         # On a CPU, oneDNN's convolutions beat XLA's, so only the small ops around them use it.
         on_xla = bool(backend.GPUS) if xla is None else xla
         self._compute = tf.function(self._accumulated, **compiled) if on_xla else self._accumulated
-        # XLA cannot compile the exchange between devices.
-        self._apply = tf.function(self._apply_all, **compiled) if replicas == 1 else self._apply_all
+        # A GPU gains from fewer launches, but XLA cannot compile the exchange between devices.
+        whole = on_xla and replicas == 1
+        self._apply = tf.function(self._apply_all, **compiled) if whole else self._apply_all
         self._update = tf.function(
             self._run, input_signature=[images, targets, tf.TensorSpec(())], autograph=False
         )
