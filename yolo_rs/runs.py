@@ -117,6 +117,9 @@ class Run:
         info.write(self.info_file)
         files.write_text(self.settings_file, as_flagfile(info.config))
 
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("step-*"))
+
     def info(self) -> ModelInfo:
         if not self.info_file.is_file():
             raise UserError(f"{self.folder} holds no {RUN_FILE}: name a folder that `train` wrote.")

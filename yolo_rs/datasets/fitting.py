@@ -112,9 +112,9 @@ def _in_chips(config: Config, records: list[Record]) -> Plan | None:
     samples = _chips(records, imagery, config.image_size)
     ground = f", or {imagery.resolution:.3g} m a pixel" if imagery.resolution else ""
     console.say(
-        f"Chose {len(samples):,} chips of {config.image_size} px at {scale:g} times the images' "
-        f"scale{ground}. Small objects are then {small * scale:.0f} px, and large ones "
-        f"{large * scale:.0f} px. --scale overrides it."
+        f"Chose {console.counted(len(samples), 'chip')} of {config.image_size} px at {scale:g} "
+        f"times the images' scale{ground}. Small objects are then {small * scale:.0f} px, and "
+        f"large ones {large * scale:.0f} px. --scale overrides it."
     )
     return Plan(dataclasses.replace(config, object_size=0), imagery, samples)
 
@@ -133,7 +133,7 @@ def _as_wholes(config: Config, records: list[Record]) -> Plan:
         resolution=float(np.median(grounds)) if steady else None,
     )
     if large := [record for record in records if max(record.size) > limit]:
-        console.say(f"{len(large):,} images are far larger than the rest, and are cut into chips.")
+        console.say(f"Cutting chips from {console.counted(len(large), 'outsize image')}.")
         whole += _chips(large, imagery, config.image_size)
     return Plan(config, imagery, whole)
 

@@ -62,6 +62,10 @@ def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, An
     }
 
 
+def heading(note: dict[str, Any]) -> str:
+    return f"{note['text'][0].upper()}{note['text'][1:]} ({note['count']:,})"
+
+
 def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
     """The summary in a few lines. Unreadable images are all named."""
     parts = ", ".join(f"{name} {part['images']:,}" for name, part in summary["splits"].items())
@@ -71,13 +75,13 @@ def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
         f"{counted(len(summary['classes']), 'class')}, in the {summary['format']} layout.",
         f"Split: {summary['split']} ({parts}).",
         f"At {at_input['image_size']} px the median box's shorter side is "
-        f"{at_input['median_shorter_side']} px; {at_input['too_small']:,} boxes are under "
-        f"{TOO_SMALL} px, too small to find.",
+        f"{at_input['median_shorter_side']} px. Too small to find, under {TOO_SMALL} px: "
+        f"{counted(at_input['too_small'], 'box')}.",
     ]
     for kind, note in summary["notes"].items():
         named = list(note["files"])[: None if kind == "unreadable" else examples]
         more = ", ..." if len(named) < len(note["files"]) else ""
-        lines.append(f"{note['count']:,} {note['text']}: {', '.join(named)}{more}")
+        lines.append(f"{heading(note)}: {', '.join(named)}{more}")
     return lines
 
 

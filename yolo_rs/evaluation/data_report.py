@@ -23,7 +23,7 @@ def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any
         named = (
             name if count == 1 else f"{name} ({count})" for name, count in note["files"].items()
         )
-        page.details(f"{note['count']:,} {note['text']}", named)
+        page.details(summary.heading(note), named)
     if not found["notes"]:
         page.text("Nothing.")
     page.plot("Boxes by class and size", "classes.png", plots.boxes_by_class(found))

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import logging
 import os
 import warnings
@@ -62,11 +61,10 @@ def _has_georeference_beside(path: PathLike) -> bool:
 
 
 @contextlib.contextmanager
-def _open(path: PathLike, content: bytes | None = None) -> Iterator[Image.Image]:
+def _open(path: PathLike) -> Iterator[Image.Image]:
     too_large = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        source = path if content is None else io.BytesIO(content)
-        with Image.open(source, formats=("JPEG", "PNG", "TIFF", "BMP", "WEBP")) as image:
+        with Image.open(path, formats=("JPEG", "PNG", "TIFF", "BMP", "WEBP")) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise NotAPhoto(path, too_large)
             if _is_raster(image):
@@ -109,9 +107,8 @@ def longest_side(path: PathLike) -> int:
 
 def probe(path: PathLike) -> tuple[tuple[int, int], str]:
     """Proves that a file decodes. Returns its upright width and height, and a digest of it."""
-    with _open(path):
-        content = Path(path).read_bytes()
-    with _open(path, content) as image:
+    with _open(path) as image:
+        digest = hashlib.sha1(Path(path).read_bytes(), usedforsecurity=False).hexdigest()
         width, height = image.size
         if image.draft(None, (1, 1)):  # A JPEG is read to its end, but at an eighth of its size.
             image.load()
@@ -119,7 +116,7 @@ def probe(path: PathLike) -> tuple[tuple[int, int], str]:
                 width, height = height, width
         else:
             height, width = _as_shown(image).shape[:2]
-    return (width, height), hashlib.sha1(content, usedforsecurity=False).hexdigest()
+    return (width, height), digest
 
 
 def is_picture(name: str) -> bool:

@@ -42,7 +42,7 @@ def check_place(config: Config) -> None:
 
 
 def has_work(run: Run) -> bool:
-    return run.best_weights.exists() or any(run.checkpoints.glob("step-*"))
+    return run.best_weights.exists() or run.has_checkpoint()
 
 
 @contextlib.contextmanager
@@ -100,7 +100,7 @@ def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
     finished = run.history_file.exists() and not longer
     if fixed := [text for name, text in changed.items() if finished or name not in _ADJUSTABLE]:
         raise refuse("; ".join(fixed[:4]))
-    if not finished and not any(run.checkpoints.glob("step-*")):
+    if not finished and not run.has_checkpoint():
         raise refuse("weights but no checkpoint to go on from")
     for text in changed.values():
         console.say(f"The run had {text}. It goes on with the new value.")

@@ -58,7 +58,7 @@ class Loop:
         self.config, self.state, self.summaries = update.config, state, summaries
         self.budget = Budget(self.config, len(job.info.classes), state, started)
         self.detector = Detector(NetworkRunner(update.model, self.config), job.info)
-        self._first_step = self._saved_step = state.step
+        self._first_step, self._unsaved = state.step, False
         self._validation_steps = _validation_in_steps(job) * devices.replicas
         self._recent: list[dict[str, float]] = []
         self._loss = math.nan
@@ -108,7 +108,7 @@ class Loop:
         figures = self.update(*self._batch, rate)
         if not math.isfinite(figures["loss/total"]):
             raise self._diverged()
-        state.step += 1
+        state.step, self._unsaved = state.step + 1, True
         self._time_step(time.monotonic() - began)
         if state.step == self._first_step + 1:
             self.summaries.batch(*self._batch, self.job.info.classes, state.step)
@@ -176,9 +176,9 @@ class Loop:
 
     def _validate(self) -> None:
         state, val, model = self.state, self.job.split.val, self.update.model
-        if not self._saved_step:  # Best weights without a checkpoint would be a dead end.
+        if not self.run.has_checkpoint():  # Best weights without one would be a dead end.
             self._save()
-        self._saved_step = -1  # The state is about to change.
+        self._unsaved = True
         self._check_weights()
         found, speed = scoring.detect_all(self.detector, val)
         self._validation_seconds = len(val) / speed
@@ -190,20 +190,20 @@ class Loop:
         self._validated_at = self.budget.elapsed()
 
     def _save(self) -> None:
-        if self.state.step == self._saved_step:
+        if not self._unsaved:
             return
         self._check_weights()
         self.summaries.flush()  # The curves must reach as far as the checkpoint does.
         self._saved_at = self.state.seconds = self.budget.elapsed()
         checkpoints.save(self.run.checkpoints, self.update.model, self.update.optimizer, self.state)
-        self._saved_step = self.state.step
+        self._unsaved = False
 
     def _check_weights(self) -> None:
         if not all(np.isfinite(w.numpy()).all() for w in self.update.model.weights):
             raise self._diverged()
 
     def _diverged(self) -> UserError:
-        kept = "The last checkpoint is intact" if any(self.run.checkpoints.glob("step-*")) else ""
+        kept = "The last checkpoint is intact" if self.run.has_checkpoint() else ""
         return UserError(
             f"The loss or the weights turned NaN or infinite by step {self.state.step + 1}. "
             f"{kept or 'Nothing was saved yet'}: run again with a lower --learning_rate."

@@ -17,6 +17,10 @@ class Runner(Protocol):
         """Takes uint8 [batch, size, size, channels], and keeps what scores above `score`."""
 
 
+def in_batches(images: Array) -> list[Array]:
+    return [images[first : first + BATCH] for first in range(0, len(images), BATCH)]
+
+
 def from_signature(outputs: dict[str, Array], score: float) -> list[Kept]:
     """Reads the padded outputs of a serving signature."""
     results = []

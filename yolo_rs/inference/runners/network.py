@@ -5,7 +5,7 @@ from yolo_rs.backend import keras, tf
 from yolo_rs.boxes import Array
 from yolo_rs.config import Config
 from yolo_rs.inference import nms
-from yolo_rs.inference.runners import BATCH, Kept
+from yolo_rs.inference.runners import Kept, in_batches
 from yolo_rs.networks import build, decoding, folding
 
 # A smaller network gains little from 16 bits. In float32 it equals its export.
@@ -38,10 +38,8 @@ class NetworkRunner:
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
         results = []
-        for first in range(0, len(images), BATCH):
-            boxes, scores = (
-                part.numpy() for part in self._candidates(images[first : first + BATCH])
-            )
+        for batch in in_batches(images):
+            boxes, scores = (part.numpy() for part in self._candidates(batch))
             results += [
                 nms.select(b, s, score, self._iou) for b, s in zip(boxes, scores, strict=True)
             ]

@@ -13,7 +13,7 @@ import numpy as np
 
 from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
-from yolo_rs.inference.runners import BATCH, Kept, from_signature
+from yolo_rs.inference.runners import Kept, from_signature, in_batches
 from yolo_rs.runs import ModelInfo
 
 # Seconds. A full network on a small CPU needs several for a batch.
@@ -62,8 +62,8 @@ class RestRunner:
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
         results = []
-        for first in range(0, len(images), BATCH):
-            outputs = self._send(images[first : first + BATCH])
+        for batch in in_batches(images):
+            outputs = self._send(batch)
             names = ("boxes", "scores", "classes", "truncated")
             results += from_signature({name: np.array(outputs[name]) for name in names}, score)
         return results

@@ -5,7 +5,7 @@ from pathlib import Path
 from yolo_rs.backend import tf
 from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
-from yolo_rs.inference.runners import BATCH, Kept, from_signature
+from yolo_rs.inference.runners import Kept, from_signature, in_batches
 
 
 class SavedModelRunner:
@@ -18,7 +18,7 @@ class SavedModelRunner:
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
         results = []
-        for first in range(0, len(images), BATCH):
-            outputs = self.loaded.signatures["serving_pixels"](images=images[first : first + BATCH])
+        for batch in in_batches(images):
+            outputs = self.loaded.signatures["serving_pixels"](images=batch)
             results += from_signature({k: v.numpy() for k, v in outputs.items()}, score)
         return results
