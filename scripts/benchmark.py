@@ -7,7 +7,7 @@ take turns, and each figure is a median.
 import sys
 from typing import Any
 
-from benchmarks import data, inference, scenes, training
+from benchmarks import data, everything, inference, scenes, training
 from benchmarks.timing import Flags
 
 from yolo_rs import command
@@ -19,6 +19,7 @@ BENCHMARKS = {
     for act in (
         *(training.step, training.run, training.pipeline),
         *(inference.inference, inference.served, inference.files, inference.command),
+        *(inference.ablations, everything.commands, everything.heavy, everything.calls),
         *(scenes.mosaic, scenes.scene, scenes.huge, scenes.merge),
         *(data.labels, data.scoring),
     )

@@ -11,13 +11,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 import random_darknet
+from paper_figures import TABLES
 
 import yolo_rs
 from benchmarks.timing import Flags, Sides, compare, measure, peer
+from yolo_rs.config import load_config
 from yolo_rs.datasets import load_dataset
+from yolo_rs.datasets.known import KNOWN
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
-from yolo_rs.inference.detector import DEFAULT_LIMIT, SCORE_FLOOR, Detector
+from yolo_rs.inference.detector import DEFAULT_LIMIT, DEFAULT_SCORE, SCORE_FLOOR, Detector
 from yolo_rs.inference.runners import Runner
 from yolo_rs.runs import ModelInfo
 
@@ -58,6 +61,23 @@ def inference(config: Flags) -> None:
 
     sides = {f"{config.name}, {name}": ours(runner) for name, runner in runners.items()}
     compare({f"OpenCV {cv2.__version__}, YOLOv3": run_opencv} | sides, rounds=15, warm_up=3)
+
+
+def ablations(_: Flags) -> None:
+    """Frames a second of each network in the papers' tables, at full width, one image at a time."""
+    from yolo_rs.inference.runners.network import NetworkRunner
+    from yolo_rs.networks import build
+
+    for tables in (("7", "10", "11"), ("1",)):
+        sides: Sides = {}
+        for name in dict.fromkeys(preset for table in tables for preset in TABLES[table].rows):
+            config = load_config(name)
+            network = build.build_network(config, len(config.classes) or KNOWN["rsod"].classes)
+            image = np.full((1, config.image_size, config.image_size, 3), 127, np.uint8)
+            runner = NetworkRunner.folded(network, config, "auto")
+            label = f"{name}, {build.gflop(network):.1f} GFLOP"
+            sides[label] = functools.partial(runner, image, DEFAULT_SCORE)
+        compare(sides, rounds=7, warm_up=2)
 
 
 def served(config: Flags) -> None:

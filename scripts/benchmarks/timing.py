@@ -40,21 +40,28 @@ def compare(sides: Sides, rounds: int, warm_up: int = 1) -> dict[str, float]:
     return medians
 
 
-def measure(name: str, *arguments: object, show: bool = False) -> tuple[float, float]:
-    """A command's seconds from start to exit, and its peak memory in GB."""
-    began, hidden = time.perf_counter(), None if show else subprocess.DEVNULL
-    line = [sys.executable, "-m", f"yolo_rs.{name}", *map(str, arguments)]
-    with subprocess.Popen(line, stdout=hidden, stderr=hidden) as process:
-        peak = 0
-        # The child's rusage would start from this process's own size.
-        while process.poll() is None:
-            with contextlib.suppress(OSError, IndexError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak = int(status.split("VmHWM:")[1].split()[0])
-            time.sleep(0.01)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, line)
-    return time.perf_counter() - began, peak * 1024 / 1e9
+def measure_python(*arguments: object, until: str = "") -> tuple[float, float]:
+    """A Python process's seconds from start to exit, or until it says so, and its peak GB."""
+    line, peak = [sys.executable, *map(str, arguments)], 0
+    with tempfile.NamedTemporaryFile() as log:
+        began, said = time.perf_counter(), Path(log.name)
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=log) as process:
+            # The child's rusage would start from this process's own size.
+            while process.poll() is None and not (until and until.encode() in said.read_bytes()):
+                with contextlib.suppress(OSError, IndexError):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak = int(status.split("VmHWM:")[1].split()[0])
+                time.sleep(0.005)
+            seconds = time.perf_counter() - began
+            if process.returncode:
+                raise RuntimeError(f"{line} failed: {said.read_text()}")
+            process.kill()
+    return seconds, peak * 1024 / 1e9
+
+
+def measure(name: str, *arguments: object, until: str = "") -> tuple[float, float]:
+    """The same for one of our commands."""
+    return measure_python("-m", f"yolo_rs.{name}", *arguments, until=until)
 
 
 @contextlib.contextmanager

@@ -49,9 +49,7 @@ def run(config: Flags) -> None:
     own = {field.name: getattr(config, field.name) for field in dataclasses.fields(Config)}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "run.flags").write_text(as_flagfile(Config(**own)))
-        peak = measure(
-            "train", f"--config={folder}/run.flags", f"--workdir={folder}/run", show=True
-        )[1]
+        peak = measure("train", f"--config={folder}/run.flags", f"--workdir={folder}/run")[1]
 
         from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
         from tensorboard.util.tensor_util import make_ndarray
