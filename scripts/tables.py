@@ -20,7 +20,7 @@ from yolo_rs.config import Config, DataConfig, load_config
 from yolo_rs.datasets import load_dataset, splits
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation import scoring
+from yolo_rs.evaluation import plots, scoring
 from yolo_rs.inference.detector import Detector
 from yolo_rs.options import option
 from yolo_rs.training.job import train
@@ -103,6 +103,8 @@ def _curves(trained: dict[str, runs.Run], path: Path) -> None:
         for preset, run in trained.items():
             history = [entry for entry in json.loads(run.history_file.read_bytes()) if key in entry]
             axes.plot([e["step"] for e in history], [e[key] for e in history], label=preset)
+        if key == "loss":
+            plots.plain_numbers(axes.yaxis)
     axes.legend()
     figure.savefig(path, dpi=90)
 

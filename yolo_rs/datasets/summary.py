@@ -75,9 +75,10 @@ def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
         f"{counted(len(summary['classes']), 'class')}, in the {summary['format']} layout.",
         f"Split: {summary['split']} ({parts}).",
         f"At {at_input['image_size']} px the median box's shorter side is "
-        f"{at_input['median_shorter_side']} px. Too small to find, under {TOO_SMALL} px: "
-        f"{counted(at_input['too_small'], 'box')}.",
+        f"{at_input['median_shorter_side']} px.",
     ]
+    if at_input["too_small"]:
+        lines.append(f"Boxes under {TOO_SMALL} px, too small to find: {at_input['too_small']:,}.")
     for kind, note in summary["notes"].items():
         named = list(note["files"])[: None if kind == "unreadable" else examples]
         more = ", ..." if len(named) < len(note["files"]) else ""
@@ -92,5 +93,5 @@ def table(summary: dict[str, Any]) -> Table:
         for split, part in summary["splits"].items()
         for name, counts in part["classes"].items()
     ]
-    title = "Small is under 0.12% of the image, large over 0.5%"
+    title = "Boxes by size: small is under 0.12% of the image, large over 0.5%"
     return Table(title, ["Split", "Class", "Images", "Boxes", "Small", "Medium", "Large"], rows, 2)

@@ -18,6 +18,7 @@ _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
+p { overflow-wrap: anywhere }
 .text { text-align: left } img { max-width: 100% } h2 { font-size: 1.15rem; margin-top: 2rem }
 """
 

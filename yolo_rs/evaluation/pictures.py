@@ -51,11 +51,17 @@ def beside_truth(
     return drawing.sheet(pictures, 4)
 
 
+def _spread(rows: Array, images: Array) -> Array:
+    """Each image's first comes before any second, so that one bad image does not fill a sheet."""
+    firsts = np.sort(np.unique(images[rows], return_index=True)[1])
+    return np.concatenate([rows[firsts], np.delete(rows, firsts)])
+
+
 def _close_ups(
     records: list[Record], items: metrics.Boxes, rows: Array, names: tuple[str, ...], scores: Array
 ) -> Array | None:
     pictures = []
-    for row in rows[:MISTAKES]:
+    for row in _spread(rows, items.images)[:MISTAKES]:
         record, box = records[items.images[row]], items.boxes[row]
         centre, half = (box[:2] + box[2:]) / 2, max(32, *(box[2:] - box[:2]))
         left, top = np.clip(centre - half, 0, np.subtract(record.size, 1)).astype(int)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from yolo_rs.boxes import SIZE_NAMES, Array
 from yolo_rs.evaluation import metrics
@@ -18,6 +20,15 @@ def _axes(x: str, y: str, size: tuple[float, float] = (7, 4.2), **more: Any) -> 
     axes.grid(alpha=0.25)
     axes.set_axisbelow(True)
     return figure, axes
+
+
+def plain_numbers(axis: Axis) -> None:
+    """A logarithmic axis that reads 20, 50, 100. Matplotlib's may name only one power of ten."""
+    low, high = axis.get_view_interval()
+    steps = range(1, 10) if high < 4 * low else (1, 2, 5) if high < 1000 * low else (1,)
+    axis.set_major_locator(LogLocator(subs=tuple(steps)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
 
 
 def _literal(names: Sequence[str]) -> list[str]:
@@ -63,16 +74,16 @@ def confusion(counts: Array, names: Sequence[str]) -> Figure:
 
 
 def training(history: list[dict[str, float]]) -> Figure:
-    figure, axes = _axes("Step", "Loss (grey)", yscale="log")
-    axes.plot(
-        *zip(*((h["step"], h["loss"]) for h in history if "loss" in h), strict=True), c="grey"
-    )
+    figure, axes = _axes("Step", "Loss", yscale="log")
+    losses = [h for h in history if "loss" in h]
+    axes.plot([h["step"] for h in losses], [h["loss"] for h in losses], c="silver", label="Loss")
+    plain_numbers(axes.yaxis)
     right = axes.twinx()
     right.set(ylabel="Validation mAP", ylim=(0, 1.02))
     scored = [h for h in history if "map50" in h]
     for key, label in (("map50", "mAP50"), ("map75", "mAP75")):
         right.plot([h["step"] for h in scored], [h[key] for h in scored], "o-", label=label)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
@@ -99,10 +110,9 @@ def box_sizes(sizes: Array, too_small: float, anchors: Array | None = None) -> F
     axes.axhline(too_small, color="grey", linestyle="--")
     if anchors is not None:
         axes.plot(anchors[:, 0], anchors[:, 1], "X", color="tab:red", label="anchors")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter("")
-    axes.legend(loc="upper left")
+    plain_numbers(axes.xaxis)
+    plain_numbers(axes.yaxis)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 

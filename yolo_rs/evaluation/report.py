@@ -55,8 +55,9 @@ def write(
         "Figures are percentages. AP50 and AP75 are Pascal VOC's all-point AP; AP50-95 is COCO's. "
         "A class without targets is left out of the means."
     )
-    for table in tables(scores):
-        page.table(table)
+    by_class, more = tables(scores)
+    page.table(by_class._replace(title=f"By class, on {counted(scores['images'], 'image')}"))
+    page.table(more)
     if history:
         page.plot("Training", "training.png", plots.training(history))
     page.plot("Precision and recall", "pr_curves.png", plots.precision_recall(matches, names))

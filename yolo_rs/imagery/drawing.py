@@ -58,10 +58,14 @@ def draw(
         colour = COLOURS[classes[i] % len(COLOURS)]
         pen.rectangle(boxes[i].tolist(), outline=colour, width=line)
         if len(boxes) <= MAX_CAPTIONS * min(1, max(picture.size) / 1000) ** 2:
-            text = names[classes[i]] + ("" if scores is None else f" {scores[i]:.2f}")
+            text = " ".join(names[classes[i]].split()) + (
+                "" if scores is None else f" {scores[i]:.2f}"
+            )
+            x = max(0, min(x, picture.width - pen.textlength(text, _font(letters)) - 3))
             _caption(pen, x, max(0, y - letters - 3), text, colour, letters)
     y = picture.height
-    for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
+    counted = classes if len(boxes) > 1 else classes[:0]
+    for index, count in zip(*np.unique(counted, return_counts=True), strict=True):
         y -= letters + 3
         _caption(pen, 0, y, f"{count} {names[index]}", COLOURS[index % len(COLOURS)], letters)
     if title:
