@@ -43,15 +43,16 @@ def _noise(random: np.random.Generator, cells: int) -> Array:
 
 def _ground(random: np.random.Generator) -> tuple[Array, Array]:
     """Fields, a runway and a shore. Returns the image, and where the water is."""
-    land = np.where(_noise(random, 5)[..., None] > 0, (88, 112, 66), (138, 126, 92))
-    image = np.clip(land + random.normal(0, 10, 3), 0, 255).astype(np.uint8)
+    green = _noise(random, 5) > 0
+    colours = np.clip([(138, 126, 92), (88, 112, 66)] + random.normal(0, 10, 3), 0, 255)
+    image = colours.astype(np.uint8).take(green, axis=0)
     for width in (0.004, 0.008, 0.06):
         centre, angle = random.uniform(0, SIZE, 2), random.uniform(0, np.pi)
         road = _outline([(0.5, width), (-0.5, width)], centre, 2 * SIZE, angle)
         _fill(image, road, np.full(3, random.uniform(95, 140)))
     water = _noise(random, 3) > 0.4
-    image[water] = np.array([34, 68, 98]) + random.uniform(-12, 12, 3)
-    return image, water
+    blue = (np.array([34, 68, 98]) + random.uniform(-12, 12, 3)).astype(np.uint8)
+    return cv2.copyTo(np.tile(blue, (SIZE, SIZE, 1)), water.view(np.uint8), image), water
 
 
 def draw_scene(random: np.random.Generator) -> tuple[Array, Array, list[int]]:
@@ -80,7 +81,7 @@ def draw_scene(random: np.random.Generator) -> tuple[Array, Array, list[int]]:
             boxes.append(box)
             classes.append(kind)
     grain = 5 * _noise(random, 40) + 4 * _noise(random, SIZE)
-    image = np.clip(image + grain[..., None], 0, 255).astype(np.uint8)
+    image = cv2.add(image, cv2.merge([np.floor(grain)] * 3), dtype=cv2.CV_8U)
     return image, np.reshape(boxes, (-1, 4)), classes
 
 

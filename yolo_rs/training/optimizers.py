@@ -65,7 +65,7 @@ def _adam(
 
 def _read(variable: Tensor) -> Tensor:
     """Its value. Given a variable itself, a compiled function would be tied to that one."""
-    return backend.tf.identity(variable) if backend.ON_TENSORFLOW else ops.array(variable)
+    return (backend.tf.convert_to_tensor if backend.ON_TENSORFLOW else ops.array)(variable)
 
 
 def _advance(
