@@ -89,7 +89,7 @@ def _with_image_size(config: Config, records: list[Record]) -> Config:
     return dataclasses.replace(config, image_size=size, object_size=0)
 
 
-def _chips(records: list[Record], imagery: Imagery, size: int) -> list[Record]:
+def chips_of(records: list[Record], imagery: Imagery, size: int) -> list[Record]:
     from yolo_rs.datasets import chips  # Shapely and GDAL take a while to load.
 
     return [chip for r in records for chip in chips.cut(r, imagery.scale_for(r.place), size)]
@@ -109,7 +109,7 @@ def _in_chips(config: Config, records: list[Record]) -> Plan | None:
     if fits and not config.scale and not any(record.cutout for record in records):
         return None
     imagery = Imagery(scale, 0, usual and usual / scale)
-    samples = _chips(records, imagery, config.image_size)
+    samples = chips_of(records, imagery, config.image_size)
     ground = f", or {imagery.resolution:.3g} m a pixel" if imagery.resolution else ""
     console.say(
         f"Chose {console.counted(len(samples), 'chip')} of {config.image_size} px at {scale:g} "
@@ -134,7 +134,7 @@ def _as_wholes(config: Config, records: list[Record]) -> Plan:
     )
     if large := [record for record in records if max(record.size) > limit]:
         console.say(f"Cutting chips from {console.counted(len(large), 'outsize image')}.")
-        whole += _chips(large, imagery, config.image_size)
+        whole += chips_of(large, imagery, config.image_size)
     return Plan(config, imagery, whole)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_rs import console, files, runs
 from yolo_rs.boxes import Array
 from yolo_rs.config import DataConfig, Viewing
-from yolo_rs.datasets import Record, load_dataset, splits
+from yolo_rs.datasets import Record, fitting, load_dataset, splits
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import pictures, scoring
 from yolo_rs.exporting import versions
@@ -26,10 +26,8 @@ def _samples(records: list[Record], info: runs.ModelInfo) -> list[Array]:
     size, bands, squares = info.config.image_size, bands_for(Viewing(), info), []
     chosen = [records[i] for i in pictures.varied(records, CALIBRATION_IMAGES)]
     if large := [r for r in chosen if r.cutout or max(r.size) > info.imagery.whole_up_to]:
-        from yolo_rs.datasets import chips
-
         chosen = [record for record in chosen if record not in large]
-        chosen += [c for r in large for c in chips.cut(r, info.imagery.scale_for(r.place), size)]
+        chosen += fitting.chips_of(large, info.imagery, size)
     for record in (chosen[i] for i in pictures.varied(chosen, CALIBRATION_IMAGES)):
         with contextlib.closing(sources.open_image(record.image, bands)) as image:
             squares.append(record.at_input(image, size)[0])
