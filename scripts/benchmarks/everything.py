@@ -3,7 +3,9 @@
 import functools
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -23,9 +25,19 @@ SHIPPED = runs.Run(runs.SHIPPED_RUN).info()
 FIRST_STEP = "  step "
 
 
+def _steady(once: Callable[[], tuple[float, float]], under: float) -> tuple[float, float]:
+    """The median of three, if one takes under so many seconds."""
+    first = once()
+    return first if first[0] > under else sorted([first, once(), once()])[1]
+
+
 @functools.cache
 def _floor(*arguments: object) -> tuple[float, float]:
-    return measure_python(floors.__file__, *arguments)
+    return _steady(lambda: measure_python(floors.__file__, *arguments), 8)
+
+
+def _timed(*line: Any) -> tuple[float, float]:
+    return _steady(lambda: measure(*line), 2)
 
 
 def _row(name: str, ours: tuple[float, float], *floor: object) -> None:
@@ -75,19 +87,19 @@ def commands(_: Flags) -> None:
     detect = "detect", bare, SHIPPED.imagery.scale
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _row("`train --help`", measure("train", "--help"), "flags")
-        _row("`describe`", measure("describe"), "flags")
+        _row("`train --help`", _timed("train", "--help"), "flags")
+        _row("`describe`", _timed("describe"), "flags")
         for kind, image in _write_images(dataset, folder).items():
-            _row(f"`detect`, {kind}", measure("detect", image), *detect, image)
+            _row(f"`detect`, {kind}", _timed("detect", image), *detect, image)
         for kind, count in SIZES.items():
             data = _write_data(dataset, count, folder / str(count))
             given, report = f"--data={data}", f"--output={folder}/report"
-            _row(f"`detect`, {kind}", measure("detect", data), *detect, data)
-            scored = measure("evaluate", given, "--split=all", report)
+            _row(f"`detect`, {kind}", _timed("detect", data), *detect, data)
+            scored = _timed("evaluate", given, "--split=all", report)
             _row(f"`evaluate --output`, {kind}", scored, *detect, data)
-            _row(f"`check`, {kind}", measure("check", given), "decode", data)
-            _row(f"`check --output`, {kind}", measure("check", given, report), "decode", data)
-            _row(f"`anchors`, {kind}", measure("anchors", given), "decode", data)
+            _row(f"`check`, {kind}", _timed("check", given), "decode", data)
+            _row(f"`check --output`, {kind}", _timed("check", given, report), "decode", data)
+            _row(f"`anchors`, {kind}", _timed("anchors", given), "decode", data)
 
 
 def heavy(_: Flags) -> None:
