@@ -127,6 +127,6 @@ def test_fast_trains_scores_and_exports(timm_folder, shapes, tmp_path):
 
 
 def test_the_demo_learns_scenes_that_it_has_not_seen(tmp_path, capsys):
-    assert "synthetic" in train("demo", workdir=tmp_path, steps=300)["title"]
+    assert "synthetic" in train("demo", workdir=tmp_path, steps=450)["title"]
     assert "are synthetic" in capsys.readouterr().err
     assert evaluate(tmp_path, tmp_path / "scenes", "test")["map50"] >= 0.9

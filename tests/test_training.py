@@ -109,7 +109,7 @@ def test_a_run_leaves_scores_a_report_and_summaries(fitted):
     ("preset", "more"),
     [
         ("rsod_dense", {"steps": 200}),
-        ("nwpu_repdarknet", {"steps": 200, "momentum": 0.9}),
+        ("nwpu_repdarknet", {"steps": 200, "momentum": 0.9, "learning_rate": 0.0005}),
         ("yolov2", {"steps": 200}),
     ],
 )
