@@ -80,6 +80,13 @@ def test_the_input_size_follows_the_objects(small, large, side, size):
     assert fitting.plan(load_config("fast", image_size=320), records).config.image_size == 320
 
 
+@pytest.mark.parametrize(("outsize", "limit"), [(1, 1500), (10, 2090)])
+def test_images_are_seen_whole_only_at_sizes_common_in_training(outsize, limit):
+    sides = [1900] * outsize + [1000] * (40 - outsize)
+    records = [record([[0, 0, 50, 50]], size=(side, side)) for side in sides]
+    assert fitting.plan(FAST, records).imagery.whole_up_to == limit
+
+
 def test_a_box_takes_its_four_nearest_cells_on_anchors_of_near_size():
     targets = assign(np.float32([[89, 39, 113, 63]]), np.int32([0]), FAST)  # Centred at (101, 51).
     chosen = decoding.priors(FAST, 256)[targets.slots.numpy()[targets.weights.numpy() > 0]]

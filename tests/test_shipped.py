@@ -3,13 +3,16 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import command, picture
 from parity import assert_serves_the_same
 
+import yolo_rs
 from yolo_rs import runs
 from yolo_rs.config import load_config
 from yolo_rs.evaluation.scoring import evaluate
+from yolo_rs.imagery import photos
 from yolo_rs.networks import build_network
 from yolo_rs.training import starting
 
@@ -30,6 +33,11 @@ def test_it_scores_as_its_card_says_in_int8_too(real):
     half, int8 = (evaluate(None, real("rsod"), precision=p) for p in ("float32", "auto"))
     assert half["map50"] == pytest.approx(0.949, abs=0.005)
     assert int8["map50"] > half["map50"] - 0.01 and int8["map50_95"] > half["map50_95"] - 0.02
+
+
+def test_four_pictures_as_one_keep_their_objects(real):
+    detector, image = yolo_rs.load(), photos.read(min(real("rsod/images/val").glob("aircraft*")))
+    assert len(detector(np.tile(image, (2, 2, 1)))) > 3 * len(detector(image)) > 0
 
 
 def test_its_exports(real, tmp_path):

@@ -29,7 +29,7 @@ class Imagery:
     """What a model knows of its training images. The defaults are for one that knows nothing."""
 
     scale: float | None = None  # Input pixels for one image pixel.
-    whole_up_to: int = 8192  # Images up to this long were shrunk whole. 0 if all were chips.
+    whole_up_to: int = 8192  # Images up to this long are shrunk whole. 0 if all were chips.
     resolution: float | None = None  # Metres of ground in one input pixel.
     large_object: float | None = None  # Input pixels that hold nine in ten of the largest class.
     band_count: int = 0  # How many bands --bands chose from. 0 if it was not used.

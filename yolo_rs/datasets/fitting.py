@@ -127,9 +127,11 @@ def _as_wholes(config: Config, records: list[Record]) -> Plan:
     # The ground that an input pixel covers counts only if it is much the same in every image.
     grounds = [r.place.resolution * max(r.size) / config.image_size for r in whole if r.place]
     steady = len(grounds) == len(whole) and max(grounds) < 2 * min(grounds)
+    # A few outsize images do not teach the network to see objects that are shrunk so far.
+    large_but_common = float(np.percentile([max(record.size) for record in whole], 95))
     imagery = Imagery(
         scale=config.image_size / usual,
-        whole_up_to=round(max(1.5 * usual, 1.1 * max(max(record.size) for record in whole))),
+        whole_up_to=round(max(1.5 * usual, 1.1 * large_but_common)),
         resolution=float(np.median(grounds)) if steady else None,
     )
     if large := [record for record in records if max(record.size) > limit]:
