@@ -4,6 +4,7 @@ Makes a finished run of the `shipped` preset the model in the package: its best 
 and an int8 copy of those that is calibrated on the run's training images.
 """
 
+import dataclasses
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_rs import runs
+from yolo_rs.datasets import history
 from yolo_rs.exporting import int8
 
 
@@ -24,6 +26,13 @@ def package(source: runs.Run) -> None:
             raise ValueError("A weight is too large for float16.")
         runs.write_arrays(run.best_weights, halved)
         version = int8.export(run.folder, Path(folder, "int8"), source.info().config.data)
+        if trained := history.read(source.split_file):
+            # Users' own splits are to count, so it has no validation images of its own.
+            trained = trained._replace(held_out=history.NONE.held_out)
+            history.write_for_export(trained, run.split_file)
+        checksums = {run.best_weights.name: runs.checksum(run.best_weights)}
+        checksums[runs.SHIPPED_INT8.name] = runs.checksum(version / runs.LITERT_FILE)
+        dataclasses.replace(run.info(), checksums=checksums).write(run.info_file)
         shutil.rmtree(runs.SHIPPED_RUN, ignore_errors=True)
         shutil.copytree(run.folder, runs.SHIPPED_RUN)
         shutil.copy(version / runs.LITERT_FILE, runs.SHIPPED_INT8)

@@ -15,9 +15,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from paper_figures import TABLES, Table
 
-from yolo_rs import command, files, options, runs
+from yolo_rs import command, options, receipts, runs
 from yolo_rs.config import Config, DataConfig, load_config
-from yolo_rs.datasets import load_dataset, splits
+from yolo_rs.datasets import history, load_dataset, splits
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import plots, scoring
@@ -54,7 +54,9 @@ def _final_scores(run: runs.Run, table: Table) -> dict[str, Any]:
         else info.config
     )
     dataset = load_dataset(source)
-    records = splits.for_scoring(dataset, "all" if table.scored_on else "val", run.split_file)[0]
+    records = splits.for_scoring(
+        dataset, "all" if table.scored_on else "val", history.of_model(run.folder)
+    )[0]
     network = load_network(run, runs.read_arrays(run.final_weights)[0])
     detector = Detector(NetworkRunner.folded(network, info.config, "auto"), info)
     return scoring.score_model(detector, scoring.by_name(dataset, records, info.classes), "")
@@ -101,12 +103,13 @@ def _curves(trained: dict[str, runs.Run], path: Path) -> None:
         axes = figure.add_subplot(1, 2, place, xlabel="Step", ylabel=name)
         axes.set_yscale("log" if key == "loss" else "linear")
         for preset, run in trained.items():
-            history = [entry for entry in json.loads(run.history_file.read_bytes()) if key in entry]
-            axes.plot([e["step"] for e in history], [e[key] for e in history], label=preset)
+            entries = [entry for entry in json.loads(run.history_file.read_bytes()) if key in entry]
+            axes.plot([e["step"] for e in entries], [e[key] for e in entries], label=preset)
         if key == "loss":
             plots.plain_numbers(axes.yaxis)
     axes.legend()
-    figure.savefig(path, dpi=90)
+    with receipts.writing(path) as file:
+        figure.savefig(file, format="png", dpi=90)
 
 
 def _main(given: dict[str, Any], names: list[str]) -> None:
@@ -129,7 +132,7 @@ def _main(given: dict[str, Any], names: list[str]) -> None:
                 first.setdefault(preset, run)
         path = Path(flags.output, f"table_{name}.md")
         picture = f"\n![Loss and mAP of seed 0]({path.stem}.png)\n" if first else ""
-        files.write_text(path, markdown(table, results, given) + picture)
+        receipts.write_text(path, markdown(table, results, given) + picture)
         if first:
             _curves(first, path.with_suffix(".png"))
         print(path)

@@ -119,7 +119,8 @@ def _finish(run: runs.Run, job: Job, model: keras.Model, state: schedule.State) 
     found, _ = scoring.detect_all(_detector(model, job.info), val)
     with (run.folder / "detections.csv").open("w", encoding="utf-8", newline="") as file:
         outputs.write_csv(zip((r.name for r in val), found, strict=True), job.info.classes, file)
-    scores = scoring.score_detections(val, found, title, run.report, history=state.history)
+    folder.make_way_for_report(run)
+    scores = scoring.score_detections(val, found, title, run.report, curves=state.history)
     files.write_json(run.history_file, state.history, indent=None)
     print(f"{title}: mAP50 {console.percent(scores['map50'])}")
 
@@ -183,7 +184,7 @@ def _main(given: dict[str, Any], _: list[str]) -> int:
     folder.check_place(config)
     run, job = runs.Run(config.run_folder), prepare(config)
     with folder.claim(run):
-        if folder.has_work(run) and folder.is_finished(run, job.info, job.split):
+        if run.has_work() and folder.is_finished(run, job):
             console.say(f"{run.folder} is already finished.")
             return 0
         return train(run, job, deadline)

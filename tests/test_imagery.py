@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from yolo_rs.boxes import Letterbox
+from yolo_rs.errors import BadFile
 from yolo_rs.imagery import photos
 
 
@@ -85,7 +86,7 @@ def test_a_truncated_file_is_named(suffix, share, tmp_path):
     content = picture(tmp_path / f"cut{suffix}").read_bytes()
     path = write(tmp_path / f"cut{suffix}", content[: int(share * len(content))])
     for act in (photos.read, photos.probe):
-        with pytest.raises(photos.UnreadableImage, match="cut"):
+        with pytest.raises(BadFile, match="cut"):
             act(path)
 
 
@@ -94,5 +95,5 @@ def test_a_huge_image_is_never_decoded_whole(side, tmp_path):
     content = bytearray(picture(tmp_path / "a.png").read_bytes())
     content[16:24] = struct.pack(">II", side, side)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    with pytest.raises(photos.UnreadableImage, match="170 megapixels"):
+    with pytest.raises(BadFile, match="170 megapixels"):
         photos.probe(write(tmp_path / "a.png", content))

@@ -12,8 +12,8 @@ from yolo_rs.__main__ import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "errors", "options", "files", "console", "machine", "backend", "config", "boxes", "runs",
-    "imagery", "datasets", "networks", "pipeline", "inference", "evaluation", "exporting",
+    "errors", "options", "files", "receipts", "console", "machine", "backend", "config", "boxes",
+    "runs", "imagery", "datasets", "networks", "pipeline", "inference", "evaluation", "exporting",
     "training", "command", *COMMANDS,
 ]  # fmt: skip
 

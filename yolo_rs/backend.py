@@ -5,14 +5,21 @@ import contextlib
 import errno
 import gc
 import os
-from collections.abc import Iterator
+import shutil
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from yolo_rs import console
+from yolo_rs.errors import UserError
 from yolo_rs.machine import cores
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+# Otherwise the first process takes all of a GPU's memory, and leaves none for a second.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 GPUS: list[object] = []
+_PROCESS = os.getpid()
 _quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
 
 
@@ -39,6 +46,46 @@ with _importing():
         GPUS = tf.config.list_physical_devices("GPU")
         if _quiet:
             tf.get_logger().setLevel("ERROR")
+
+
+# Apple's plug-in, tensorflow-metal, is a GPU that XLA cannot compile for.
+HAS_XLA = not (GPUS and sys.platform == "darwin")
+# On a CPU, oneDNN's convolutions beat XLA's, so only the small ops around them are compiled.
+WHOLE_GRAPH_XLA = bool(GPUS) and HAS_XLA
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """A `tf.function` that XLA compiles, where there is XLA."""
+    return tf.function(function, jit_compile=HAS_XLA, autograph=False, **options)
+
+
+def require_unforked() -> None:
+    """TensorFlow's threads do not survive a fork, and the child would wait for them for ever."""
+    if os.getpid() != _PROCESS:
+        raise UserError(
+            "TensorFlow cannot run in a forked process: start workers with "
+            "multiprocessing.get_context('spawn'), or use a LiteRT export."
+        )
+
+
+def unused_gpu() -> str | None:
+    """Why the machine's NVIDIA card is not used, if it has one and the user has not hidden it."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    if GPUS or hidden or not ON_TENSORFLOW or not shutil.which("nvidia-smi"):
+        return None
+    if not tf.test.is_built_with_cuda():
+        return (
+            "This machine has an NVIDIA driver, but this TensorFlow has no CUDA: use Linux or WSL2."
+        )
+    return (
+        "This machine has an NVIDIA driver, but TensorFlow found no GPU or could not load its CUDA "
+        "libraries. `pip install 'tensorflow[and-cuda]'` adds them, and TF_CPP_MIN_LOG_LEVEL=0 "
+        "shows TensorFlow's own account."
+    )
+
+
+if _cause := unused_gpu():
+    console.say(f"{_cause} Using the CPU.")
 
 
 def cpu_has_bfloat16() -> bool:
@@ -71,7 +118,11 @@ def file_errors(path: Path) -> Iterator[None]:
     """Gives TensorFlow's failure to write as Python's. It reports a full disk as it does memory."""
     try:
         yield
-    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
+    except tf.errors.OpError as error:
+        if str(path) not in error.message and not isinstance(
+            error, tf.errors.ResourceExhaustedError
+        ):
+            raise
         cause = error.message.splitlines()[0].rpartition("; ")[2].partition(" [Op:")[0]
         raise OSError(errno.ENOSPC if "space" in cause else errno.EIO, cause, str(path)) from None
 

@@ -53,6 +53,33 @@ def iou(a: Array, b: Array) -> Array:
     return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-9)
 
 
+class BoxIndex:
+    """Finds the boxes whose IoU with others is above `least_iou`, without comparing all pairs.
+
+    Two such boxes still touch when each is shrunk to 1 - `least_iou` of its size, so it is an
+    R-tree of the shrunk boxes.
+    """
+
+    def __init__(self, boxes: Array, least_iou: float) -> None:
+        import shapely
+
+        self._boxes, self._least_iou = boxes, least_iou
+        self._tree = shapely.STRtree(self._shrunk(boxes))
+
+    def _shrunk(self, boxes: Array) -> Array:
+        import shapely
+
+        inset = sides(boxes) * (0.499 * self._least_iou)
+        return shapely.box(*(boxes + np.hstack([inset, -inset])).T)
+
+    def near(self, others: Array) -> tuple[Array, Array, Array]:
+        """For each such pair: its row in `others`, its row in the index, and the IoU."""
+        theirs, ours = self._tree.query(self._shrunk(others))
+        overlaps = paired_iou(others[theirs], self._boxes[ours])
+        near = overlaps > self._least_iou
+        return theirs[near], ours[near], overlaps[near]
+
+
 def size_class(boxes: Array, image_size: tuple[int, int]) -> Array:
     """Each box's index in SIZE_NAMES."""
     share = area(boxes) / (image_size[0] * image_size[1])
@@ -90,6 +117,17 @@ class Letterbox(NamedTuple):
         inner_height = _larger((height * size + longest // 2) // longest, 1)
         left, top = (size - inner_width) // 2, (size - inner_height) // 2
         return cls(width, height, inner_width, inner_height, left, top)
+
+    @classmethod
+    def at_scale(cls, width: Any, height: Any, size: int, scale: Array) -> "Letterbox":
+        """The image lies in the top left corner, as on a tile. `scale` is across and down."""
+        across, down = (round(float(gain) * 2**20) for gain in scale)
+        inner_width = _larger((width * across + 2**19) // 2**20, 1)
+        inner_height = _larger((height * down + 2**19) // 2**20, 1)
+        inner_width, inner_height = (
+            s + size - _larger(s, size) for s in (inner_width, inner_height)
+        )
+        return cls(width, height, inner_width, inner_height, 0 * width, 0 * height)
 
     @property
     def gain(self) -> list[Any]:

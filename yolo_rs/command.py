@@ -1,15 +1,28 @@
 """What all commands share: --help, flags, and how they end on a mistake."""
 
+import contextlib
 import errno
 import io
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from yolo_rs import files, options
 from yolo_rs.errors import UserError
+
+
+@contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """A command that is asked to stop then cleans up after itself."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 def run(
@@ -30,7 +43,8 @@ def run(
         given, others = options.parse(flags, arguments)
         if others and not positional:
             raise UserError(f"Unexpected argument {others[0]}: write flags as --name=value.")
-        return act(given, others) or 0
+        with _sigterm_as_ctrl_c():
+            return act(given, others) or 0
     except UserError as error:
         message = str(error)
     except BrokenPipeError:  # As when the output goes through `head`.

@@ -18,10 +18,14 @@ MAX_INCLUDE_DEPTH = 16
 MAX_SCALE = 8
 # What --model and --init call the model in the package.
 SHIPPED = "shipped"
-# What --stretch=auto does to imagery of over 8 bits.
-DEEP_STRETCH = "0.5%,99.5%"
+# The stretch that --stretch=auto gives imagery of over 8 bits.
+ROBUST = "robust"
 
-Format = Literal["auto", "yolo", "voc", "coco", "dota", "csv", "nwpu", "ucas", "vector"]
+Format = Literal[
+    "auto", "yolo", "voc", "coco", "dota", "csv", "nwpu", "ucas", "labelme", "cvat", "visdrone",
+    "vector",
+]  # fmt: skip
+Unlabelled = Literal["auto", "background", "skip"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Anchors = tuple[tuple[float, float], ...]
 
@@ -34,6 +38,9 @@ class DataConfig(options.Checked):
     data: str = option("", "The data set's folder or index file.")
     dataset: str = option("", "Without --data, the folder to read under $YOLO_RS_DATA or data/.")
     format: Format = option("auto", "The layout of the labels.")
+    unlabelled: Unlabelled = option(
+        "auto", "What an image without labels is. `auto` is background where the layout says so."
+    )
     classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
     train_split: str = option("", "Which of the data set's own splits to train on.")
     val_split: str = option("", "Which of the data set's own splits to validate on.")
@@ -52,7 +59,7 @@ class DataConfig(options.Checked):
     aoi: str = option("", "A vector file. Only the ground inside its polygons is used.")
     bands: tuple[str, ...] = option((), "The bands to use, in order, from 1. By default all.")
     stretch: str = option(
-        "auto", "What becomes 0 and 255: each scene's percentiles (2%,98%) or values (0,2047)."
+        "auto", "What becomes 0 and 255: robust, percentiles (2%,98%) or values (0,2047)."
     )
     workdir: str = option("", "The run folder. By default runs/ and the preset's name.")
 
@@ -226,7 +233,7 @@ class Viewing(options.Checked):
         None, "The share of a tile that its neighbour also sees.", 0.05, 0.75
     )
     bands: tuple[str, ...] = option((), "The image's bands that the model is to see, from 1.")
-    stretch: str = option("", "Percentiles (2%,98%), values (0,2047) or auto.")
+    stretch: str = option("", "Percentiles (2%,98%), values (0,2047), robust or auto.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -257,7 +264,7 @@ def parse_stretch(text: str) -> tuple[float, float, bool]:
         if low < high and (not match[2] or (low >= 0 and high <= 100)):
             return low, high, bool(match[2])
     raise UserError(
-        f"--stretch={text} is not a low and a high end: write 2%,98% or 0,2047 or auto."
+        f"--stretch={text} is not a low and a high end: write 2%,98%, 0,2047, robust or auto."
     )
 
 
@@ -265,7 +272,7 @@ def check_imagery(bands: tuple[Any, ...], stretch: str, scale: float | None, who
     """The flags that training and detection share."""
     if not all(str(band).isdecimal() and int(band) for band in bands):
         raise UserError("--bands takes band numbers from 1, such as --bands=3,2,1.")
-    if stretch not in ("", "auto"):
+    if stretch not in ("", "auto", ROBUST):
         parse_stretch(stretch)
     if scale and whole:
         raise UserError("--scale and --whole both say how to show an image: give one.")

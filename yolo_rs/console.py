@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,8 @@ T = TypeVar("T")
 
 # Without markup, a class or file named [bold] stays text.
 progress_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# Two threads at once would each restore what the other had redirected.
+_redirecting = threading.RLock()
 
 
 class Table(NamedTuple):
@@ -30,15 +33,16 @@ def say(message: str) -> None:
 @contextlib.contextmanager
 def without_native_logs() -> Iterator[None]:
     """Hides what C++ libraries write to standard error, which no setting of theirs stops."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    with open(os.devnull, "w") as null:
-        os.dup2(null.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+    with _redirecting:
+        sys.stderr.flush()
+        saved = os.dup(2)
+        with open(os.devnull, "w") as null:
+            os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
 
 
 def show(table: Table) -> None:

@@ -43,12 +43,14 @@ def _detect(given: dict[str, Any], places: list[str]) -> int:
             )
         command.output_folder("output", str(output.parent))
     draw = command.output_folder("draw", flags.draw)
-    images = batch.find_images(places, skip=draw)
+    images = batch.find_images(places)
     drawn = batch.picture_paths(images, draw) if draw else {}
-    batch.check_output(output, images, flags.aoi)
-    sources = batch.within_area(images, flags.aoi) if flags.aoi else {i: i for i in images}
+    if output:
+        batch.check_output(output, [flags.aoi, *images])
+    if flags.aoi or (output and output.suffix.lower() in batch.MAP_SUFFIXES):
+        images = batch.on_the_ground(images, "--aoi" if flags.aoi else "a map", flags.aoi)
     detector = loading.load(flags.model, flags.precision, flags)
-    return batch.detect_files(detector, sources, flags.score, output, drawn)
+    return batch.detect_files(detector, images, flags.score, output, drawn)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The exception for mistakes that a user can put right."""
+"""The exceptions for mistakes that a user can put right."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,17 @@ from collections.abc import Iterable
 
 class UserError(ValueError):
     """Its message is one line that names the cause and the remedy. Commands exit with status 2."""
+
+
+class BadFile(UserError):
+    """One input cannot be used. A batch names it and goes on with the others."""
+
+    def __init__(self, path: object, reason: str) -> None:
+        super().__init__(str(path), reason)  # Pickling makes an exception again from these.
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} cannot be read: {self.reason}."
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

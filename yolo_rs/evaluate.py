@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from yolo_rs import command
-from yolo_rs.config import Format, Precision, Viewing
+from yolo_rs.config import Format, Precision, Unlabelled, Viewing
 from yolo_rs.options import option
 
 
@@ -26,6 +26,9 @@ class Flags(Viewing):
     score: float = option(0.25, "Where precision, recall and the leak rate are measured.", 0, 1)
     classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
     format: Format = option("auto", "The layout of the labels.")
+    unlabelled: Unlabelled = option(
+        "auto", "What an image without labels is. `auto` is background where the layout says so."
+    )
     label_field: str = option("", "The field of vector labels that names the class.")
     aoi: str = option("", "A vector file. Only the ground inside its polygons is scored.")
     precision: Precision = option("auto", "What a run computes in. float32 matches its export.")

@@ -21,6 +21,7 @@ class Flags(options.Checked):
     format: Literal["saved_model", "litert"] = option("saved_model", "What to write.")
     score: float = option(0.005, "saved_model: drop detections that score no more than this.", 0, 1)
     limit: int = option(2000, "saved_model: hold this many detections for each image.", 1, 100_000)
+    whole: bool = option(False, "saved_model: shrink each image whole, however large it is.")
     int8: bool = option(False, "litert: compute in 8 bits, and report the mAP before and after.")
     data: str = option("", "With --int8, the data set. By default, the one the run trained on.")
 
@@ -35,8 +36,10 @@ def _export(given: dict[str, Any], _: list[str]) -> None:
         raise UserError("A SavedModel is float32: use --int8 with --format=litert.")
     if flags.data and not flags.int8:
         raise UserError("--data serves only to calibrate: add --int8, or leave it out.")
-    if flags.format == "litert" and given.keys() & {"score", "limit"}:
-        raise UserError("A LiteRT export has no floor and no limit: leave out --score and --limit.")
+    if flags.format == "litert" and given.keys() & {"score", "limit", "whole"}:
+        raise UserError(
+            "A LiteRT export is only the network: leave out --score, --limit and --whole."
+        )
 
     from yolo_rs import console
     from yolo_rs.inference.loading import find_model
@@ -56,7 +59,7 @@ def _export(given: dict[str, Any], _: list[str]) -> None:
     else:
         from yolo_rs.exporting import saved_model, serving
 
-        print(saved_model.export(folder, output, flags.score, flags.limit), flush=True)
+        print(saved_model.export(folder, output, flags.score, flags.limit, flags.whole), flush=True)
         console.say(serving.instructions(output, info.takes_files))
 
 

@@ -52,6 +52,10 @@ def parse(cls: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str
         raise UserError(f"Unknown flag --{error.flagname}.{hint} --help lists the flags.") from None
     except flags.Error as error:
         raise UserError(f"Bad {error}. --help says what each flag takes.") from None
+    for name in values:
+        if values[name].present > 1:
+            several = ", with commas between its values" * isinstance(values[name].value, list)
+            raise UserError(f"--{name} is given more than once: give it once{several}.")
     given = {name: values[name].value for name in values if values[name].present}
     return {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}, positional
 

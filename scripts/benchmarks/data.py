@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.timing import Flags, compare
 from yolo_rs.datasets import Record, load_dataset
-from yolo_rs.datasets.folder import Folder
+from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.readers import voc
 from yolo_rs.evaluation.scoring import score_detections
 from yolo_rs.inference.detections import Detections

@@ -2,17 +2,24 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 import shapely
 
 from yolo_rs.boxes import Array, tile_starts
 from yolo_rs.datasets import regions
-from yolo_rs.datasets.record import Record
-from yolo_rs.imagery.image import Cutout
+from yolo_rs.datasets.record import Record, as_objects
+from yolo_rs.imagery.image import Cutout, Window
 
 # Every object of up to this share of a chip is whole in one.
 OVERLAP = 0.35
+
+
+def _moved(outlines: Array | None, window: Window, gain: Array) -> Array | None:
+    if outlines is None:
+        return None
+    return as_objects([None if o is None else (o - window[:2]) * gain[:2] for o in outlines])
 
 
 def cut(record: Record, scale: Array, size: int) -> list[Record]:
@@ -27,7 +34,11 @@ def cut(record: Record, scale: Array, size: int) -> list[Record]:
             if part := regions.narrow(row, shapely.box(*window)):
                 boxes = ((part.boxes - window[:2] * 2) * gain).astype(np.float32)
                 cutout = Cutout(record.image, window, regions.outline_of(part))
-                chips.append(
-                    dataclasses.replace(part, size=(size, size), boxes=boxes, cutout=cutout)
-                )
+                # Only scoring needs the areas, and it never sees chips.
+                moved: dict[str, Any] = {
+                    "boxes": boxes,
+                    "outlines": _moved(part.outlines, window, gain),
+                    "areas": None,
+                }
+                chips.append(dataclasses.replace(part, size=(size, size), cutout=cutout, **moved))
     return chips

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from yolo_rs import files
 from yolo_rs.boxes import Array, intersection
-from yolo_rs.imagery import drawing
 
-FOLDER = "scenes"
 CLASSES = ("aircraft", "storage tank", "ship")
 SPLITS = {"train": 320, "val": 48, "test": 48}
 SIZE = 320
@@ -92,9 +91,10 @@ def write(folder: Path, splits: dict[str, int] = SPLITS) -> Path:
     random = np.random.default_rng(0)
     with files.atomically(folder) as partial:
         for split, count in splits.items():
+            (images := partial / "images" / split).mkdir(parents=True)
             for i in range(count):
                 image, boxes, classes = draw_scene(random)
-                drawing.save(partial / "images" / split / f"{split}{i:03}.jpg", image)
+                Image.fromarray(image).save(images / f"{split}{i:03}.jpg", quality=90)
                 rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
                 lines = (
                     " ".join([str(kind), *(f"{value / SIZE:.5f}" for value in row)]) + "\n"

@@ -1,18 +1,18 @@
 """Settings that are chosen from the training data: bands, scale, input size and anchors."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo_rs import console
 from yolo_rs.boxes import Array, sides
-from yolo_rs.config import DEEP_STRETCH, Config, format_anchors
+from yolo_rs.config import ROBUST, Config, format_anchors
 from yolo_rs.datasets import kmeans
 from yolo_rs.datasets.record import LARGE_IMAGE, Record, are_large
 from yolo_rs.errors import UserError
-from yolo_rs.imagery import bands
-from yolo_rs.runs import Imagery
+from yolo_rs.imagery import bands, policy
+from yolo_rs.runs import Imagery, ModelInfo
 
 MIN_INPUT, MAX_INPUT = 128, 1280
 # Chips show small objects at this size if --object_size does not say, but enlarge at most so much.
@@ -50,7 +50,7 @@ def _with_bands(config: Config, records: list[Record]) -> tuple[Config, int]:
             )
     stretch = config.stretch
     if stretch == "auto" and any(record.header and record.header.deep for record in records):
-        stretch = DEEP_STRETCH
+        stretch = ROBUST
     if indexes:
         console.say(f"Using bands {bands.listed(indexes)} of {max(counts)}.")
     if stretch != "auto":
@@ -95,6 +95,11 @@ def chips_of(records: list[Record], imagery: Imagery, size: int) -> list[Record]
     return [chip for r in records for chip in chips.cut(r, imagery.scale_for(r.place), size)]
 
 
+def _need_chips(records: list[Record]) -> bool:
+    """A letterbox would show unlabelled ground, or squash pixels that are not square on it."""
+    return any(record.cutout or not policy.is_square(record.place) for record in records)
+
+
 def _in_chips(config: Config, records: list[Record]) -> Plan | None:
     """Nothing if the objects are so large that whole images serve."""
     known = [record.place.resolution for record in records if record.place]
@@ -106,10 +111,10 @@ def _in_chips(config: Config, records: list[Record]) -> Plan | None:
     fits = scale * max(max(record.size) for record in records) <= (
         MAX_INPUT if config.object_size else 1.5 * config.image_size
     )
-    if fits and not config.scale and not any(record.cutout for record in records):
+    if fits and not config.scale and not _need_chips(records):
         return None
     imagery = Imagery(scale, 0, usual and usual / scale)
-    samples = chips_of(records, imagery, config.image_size)
+    samples = _samples(config, imagery, records)
     ground = f", or {imagery.resolution:.3g} m a pixel" if imagery.resolution else ""
     console.say(
         f"Chose {console.counted(len(samples), 'chip')} of {config.image_size} px at {scale:g} "
@@ -119,25 +124,51 @@ def _in_chips(config: Config, records: list[Record]) -> Plan | None:
     return Plan(dataclasses.replace(config, object_size=0), imagery, samples)
 
 
+def _outsize_limit(config: Config, usual: float) -> float:
+    return np.inf if config.whole else max(2 * usual, LARGE_IMAGE)
+
+
+def _samples(config: Config, imagery: Imagery, records: list[Record]) -> list[Record]:
+    """Chips of every image, or else the images themselves with chips of any outsize ones."""
+    usual = round(config.image_size / (imagery.scale or 1), 3)
+    limit = _outsize_limit(config, usual) if imagery.whole_up_to else 0
+    large = [record for record in records if max(record.size) > limit]
+    if large and limit:
+        console.say(f"Cutting chips from {console.counted(len(large), 'outsize image')}.")
+    whole = [record for record in records if max(record.size) <= limit]
+    return whole + (chips_of(large, imagery, config.image_size) if large else [])
+
+
 def _as_wholes(config: Config, records: list[Record]) -> Plan:
     config = _with_image_size(config, records)
     usual = float(np.median([max(record.size) for record in records]))
-    limit = np.inf if config.whole else max(2 * usual, LARGE_IMAGE)
-    whole = [record for record in records if max(record.size) <= limit]
+    whole = [record for record in records if max(record.size) <= _outsize_limit(config, usual)]
     # The ground that an input pixel covers counts only if it is much the same in every image.
     grounds = [r.place.resolution * max(r.size) / config.image_size for r in whole if r.place]
     steady = len(grounds) == len(whole) and max(grounds) < 2 * min(grounds)
-    # A few outsize images do not teach the network to see objects that are shrunk so far.
-    large_but_common = float(np.percentile([max(record.size) for record in whole], 95))
+    # A few images of an odd size do not teach the network to see objects at that scale.
+    shortest, longest = np.percentile([max(record.size) for record in whole], [5, 95]).tolist()
     imagery = Imagery(
         scale=config.image_size / usual,
-        whole_up_to=round(max(1.5 * usual, 1.1 * large_but_common)),
+        whole_from=0 if config.whole else round(min(usual / policy.NEAR, shortest / 1.1)),
+        whole_up_to=round(max(usual * policy.NEAR, longest * 1.1)),
         resolution=float(np.median(grounds)) if steady else None,
     )
-    if large := [record for record in records if max(record.size) > limit]:
-        console.say(f"Cutting chips from {console.counted(len(large), 'outsize image')}.")
-        whole += chips_of(large, imagery, config.image_size)
-    return Plan(config, imagery, whole)
+    return Plan(config, imagery, _samples(config, imagery, records))
+
+
+def as_begun(config: Config, begun: ModelInfo, records: list[Record]) -> Plan:
+    """The plan of a run that has begun. What it chose from the data is not chosen again."""
+    chosen: dict[str, Any] = {"object_size": 0}
+    for name, unset in (("bands", ()), ("stretch", "auto"), ("whole", False), ("anchors", "auto")):
+        if getattr(config, name) == unset and config.strides == begun.config.strides:
+            chosen[name] = getattr(begun.config, name)
+    if config.object_size:
+        chosen["image_size"] = begun.config.image_size
+    if config.scale:
+        chosen.pop("whole", None)
+    config = dataclasses.replace(config, **chosen)
+    return Plan(config, begun.imagery, _samples(config, begun.imagery, records))
 
 
 def plan(config: Config, records: list[Record]) -> Plan:
@@ -148,7 +179,7 @@ def plan(config: Config, records: list[Record]) -> Plan:
     parts = any(record.cutout for record in records)
     if parts and config.whole:
         raise UserError("Only parts of these scenes are labelled or trained on: leave out --whole.")
-    chipped = not config.whole and (parts or config.scale or are_large(records))
+    chipped = not config.whole and (_need_chips(records) or config.scale or are_large(records))
     chosen = (_in_chips(config, records) if chipped else None) or _as_wholes(config, records)
     longer = kmeans.input_sizes(chosen.samples, chosen.config.image_size).max(axis=1)
     classes = np.concatenate([sample.classes for sample in chosen.samples])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from yolo_rs.boxes import Array, Letterbox, sides
-from yolo_rs.datasets.record import NORMAL, Record
+from yolo_rs.datasets.record import IGNORED_REGION, NORMAL, Record
 
 MAX_ROUNDS = 300
 # Clustering a larger, random sample would move no anchor by a useful amount.
@@ -20,7 +20,9 @@ def input_sizes(records: list[Record], image_size: int) -> Array:
 
 def taught_sizes(records: list[Record], image_size: int) -> Array:
     """The same, less the slivers that the edge of a chip leaves."""
-    keep = np.concatenate([(r.kinds == NORMAL) | (r.cutout is None) for r in records])
+    keep = np.concatenate(
+        [(r.kinds == NORMAL) | (not r.cutout and r.kinds != IGNORED_REGION) for r in records]
+    )
     return input_sizes(records, image_size)[keep if keep.any() else ~keep]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from yolo_rs.config import DataConfig
 from yolo_rs.datasets import demo
 from yolo_rs.errors import UserError
+from yolo_rs.runs import Run
 
 
 class Known(NamedTuple):
@@ -33,7 +34,7 @@ def locate(config: DataConfig) -> Path:
     if not config.dataset:
         raise UserError("No data set is named: add --data=FOLDER.")
     if config.dataset == "demo":
-        return demo.write(config.run_folder / demo.FOLDER)
+        return demo.write(Run(config.run_folder).demo_scenes)
     path = Path(os.environ.get("YOLO_RS_DATA") or "data") / config.dataset
     if not path.is_dir():
         source = f" from {KNOWN[config.dataset].source}" if config.dataset in KNOWN else ""

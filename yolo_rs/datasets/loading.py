@@ -6,9 +6,10 @@ import os
 import numpy as np
 
 from yolo_rs.config import DataConfig
-from yolo_rs.datasets import known, readers, repairs, text
-from yolo_rs.datasets.folder import Folder, is_background, split_in, stem
-from yolo_rs.datasets.record import Dataset, Entry, Listing, class_indices
+from yolo_rs.datasets import known, readers, repairs, roles, text
+from yolo_rs.datasets.file_index import Folder
+from yolo_rs.datasets.matching import is_background, split_in, stem
+from yolo_rs.datasets.record import IGNORED_REGION, Dataset, Entry, Listing, Record, class_indices
 from yolo_rs.errors import UserError, suggest
 from yolo_rs.files import PathLike
 
@@ -26,10 +27,8 @@ def _listed_splits(folder: Folder, listing: Listing) -> dict[str, list[str]]:
     lists = [f for f in lists if os.path.basename(os.path.dirname(f)) == "Main"] or lists
     for file in lists:
         images = splits.setdefault(split_in(stem(file)) or "", [])
-        for _, line in text.lines(file):
-            images.append(
-                without_image.get(line.casefold()) or folder.find_image(line, file) or line
-            )
+        found = folder.find_images((line for _, line in text.lines(file)), file)
+        images += [without_image.get(k.casefold()) or image or k for k, image in found.items()]
     if not any(splits.values()):
         for image in folder.images + list(without_image.values()):
             if split := folder.split_of(image):
@@ -37,23 +36,52 @@ def _listed_splits(folder: Folder, listing: Listing) -> dict[str, list[str]]:
     return splits
 
 
-def _add_backgrounds(folder: Folder, listing: Listing, layout: str) -> None:
-    """An image without labels is background among labelled ones, or in a negative folder.
+def _add_backgrounds(folder: Folder, labels: readers.Labels) -> None:
+    """An image without labels may be full of objects, unless the layout or the user says not.
 
-    Others, such as an unlabelled test part, may be full of objects.
+    YOLO's layout does say so, of the folders that hold labelled images. So does a negative folder.
     """
-    labelled = {entry.image for entry in listing.entries}
-    places = {os.path.dirname(image) for image in labelled}
-    # COCO lists its background images, and a file that is named lists only its own.
-    if layout in ("coco", "vector") or (folder.index and layout in ("csv", "voc")):
-        places = set()
-    for image in folder.images:
-        if image in labelled:
-            continue
-        if os.path.dirname(image) in places or (is_background(image) and layout != "vector"):
-            listing.entries.append(Entry(image, "", []))
+    entries, rule = labels.listing.entries, folder.config.unlabelled
+    are_empty = rule == "background" or (rule == "auto" and labels.layout == "yolo")
+    labelled = {os.path.dirname(entry.image): entry.image for entry in entries if entry.found}
+    accounted = {entry.image for entry in entries}
+    accounted |= {folder.path(name) for name in folder.notes.get("not_imagery", ())}
+    unreadable = tuple(folder.notes.get("unreadable", ()))
+    accounted |= {folder.path(note.partition(" (it ")[0]) for note in unreadable}
+    # An image with the name of a label file that found no image may yet be that file's.
+    doubtful = {stem(entry.image) for entry in entries if not entry.found}
+    detected = {entry.image for entry in labels.detections}
+    for image in (image for image in folder.images if image not in accounted):
+        name, neighbour = folder.name(image), labelled.get(os.path.dirname(image))
+        rivals = [name, folder.name(neighbour or image)]
+        if image in detected:
+            folder.notes.add("only_detections", name)
+        elif is_background(image) and labels.layout != "vector":
+            entries.append(Entry(image, "", []))
+        elif not (are_empty and neighbour) or stem(image) in doubtful:
+            folder.notes.add("not_labelled", name)
+        elif name in roles.imagery_among(rivals, folder.path, True):
+            entries.append(Entry(image, "", []))
         else:
-            folder.notes.add("not_labelled", folder.name(image))
+            folder.notes.add("not_imagery", name)
+
+
+def _bounded(
+    folder: Folder, labels: readers.Labels, records: dict[str, Record]
+) -> dict[str, Record]:
+    """Only the ground that was labelled."""
+    config, area = folder.config, labels.listing.area
+    if not (
+        area or config.aoi or (labels.layout == "vector" and config.unlabelled != "background")
+    ):
+        return records
+    from yolo_rs.datasets import regions  # Shapely and GDAL take a while to load.
+    from yolo_rs.imagery.vectors import AreaOfInterest
+
+    if area or config.aoi:
+        area = area or AreaOfInterest.read(config.aoi)
+        return regions.within(records, area, labels.detections, folder.notes)
+    return regions.around_labels(records, labels.listing.entries, folder.notes)
 
 
 def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
@@ -68,8 +96,9 @@ def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
     mapping = np.array(class_indices(dataset.classes, classes), np.int32)
     kept = {}
     for record in dataset.records:
-        others = int((mapping[record.classes] < 0).sum())
-        if others == len(record.classes):
+        objects = record.classes[record.kinds != IGNORED_REGION]
+        others = int((mapping[objects] < 0).sum())
+        if others == len(objects):
             dataset.notes.add("other_images", record.name)
             continue
         if others:
@@ -84,8 +113,8 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
     """Reads, checks and repairs the data set at a path, or the one that settings name."""
     config = source if isinstance(source, DataConfig) else DataConfig(data=os.fspath(source))
     folder = Folder(str(known.locate(config)), config)
-    layout = readers.recognise(folder) if config.format == "auto" else config.format
-    listing: Listing = readers.READERS[layout].read(folder)
+    labels = readers.read(folder)
+    layout, listing, _ = labels
     boxes_read = sum(len(entry.labels) for entry in listing.entries)
     place = folder.index or folder.root
     if not boxes_read:
@@ -95,15 +124,13 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
         raise UserError(f"The boxes in {place} are shares of the image: {layout} needs pixels.")
 
     named = listing.splits or _listed_splits(folder, listing)
-    _add_backgrounds(folder, listing, layout)
+    _add_backgrounds(folder, labels)
     classes, records = repairs.repair(folder, listing)
+    if any(len(record.boxes) for record in records.values()):
+        records = repairs.inspect_rasters(folder, _bounded(folder, labels, records))
     if not any(len(record.boxes) for record in records.values()):
-        example = listing.entries[0].image
+        example = next(iter(folder.notes.get("unreadable", ())), listing.entries[0].image)
         raise UserError(f"No label in {place} has a readable image and a box in it: see {example}.")
-    if config.aoi or layout == "vector":
-        from yolo_rs.datasets import regions  # Shapely and GDAL take a while to load.
-
-        records = regions.bound(records, listing.entries, config.aoi, folder.notes)
 
     splits, images = {}, {*folder.images, *(entry.image for entry in listing.entries)}
     for name, members in named.items():

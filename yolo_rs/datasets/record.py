@@ -2,28 +2,71 @@
 
 import collections
 import dataclasses
+import functools
+import math
 import re
 import unicodedata
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from yolo_rs.boxes import Array, intersection
 from yolo_rs.errors import UserError
-from yolo_rs.imagery import sources
-from yolo_rs.imagery.image import Cutout, Header, Image, Window
+from yolo_rs.imagery import policy, sources
+from yolo_rs.imagery.image import Cutout, Header, Image, Outline, Window
+from yolo_rs.runs import ModelInfo
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
+    from yolo_rs.imagery.vectors import AreaOfInterest
 
 # An image with a longer side than this is a scene: too large to be shrunk whole.
 LARGE_IMAGE = 2048
 
-# Difficult and crowd boxes are neither hits nor misses, and are not taught.
-NORMAL, DIFFICULT, CROWD = 0, 1, 2
+# Only normal boxes are trained on and counted. A detection of a difficult box, or inside a crowd of
+# its class, or inside an ignored region whatever its class, is neither a hit nor a false alarm.
+NORMAL, DIFFICULT, CROWD, IGNORED_REGION = 0, 1, 2, 3
+# The class of labels that name none.
+ONE_CLASS = "object"
 
-# Class name, xmin, ymin, xmax, ymax, and one of the kinds above.
-Label: TypeAlias = tuple[str, float, float, float, float, int]
+
+class Label(NamedTuple):
+    """One object as its file has it."""
+
+    name: str  # Of its class. Empty if the file gives none.
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    kind: int = NORMAL
+    outline: Array | None = None  # [points, 2], if the object was not drawn as an upright box.
+    area: float = math.nan  # In pixels, if the file states it.
+
+    @classmethod
+    def around(cls, name: str, points: ArrayLike, kind: int = NORMAL) -> "Label":
+        """From the corners of a polygon or an oriented box, as x1, y1, x2, y2, ... or as pairs."""
+        outline = np.asarray(points, float).reshape(-1, 2)
+        if not (outline.size and np.isfinite(outline).all()):
+            raise ValueError("an outline has no points, or one that is no number")
+        (xmin, ymin), (xmax, ymax) = outline.min(axis=0).tolist(), outline.max(axis=0).tolist()
+        return cls(name, xmin, ymin, xmax, ymax, kind, outline)
+
+    @property
+    def points(self) -> Array:
+        """The outline, or else the box's corners."""
+        x1, y1, x2, y2 = self[1:5]
+        box = np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
+        return box if self.outline is None else self.outline
+
+    def turned(self, degrees: float) -> "Label":
+        """Turned clockwise about the box's centre, as CVAT and roLabelImg mean it."""
+        if not degrees % 360:
+            return self
+        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        centre = np.add(self[1:3], self[3:5]) / 2
+        points = (self.points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
+        return Label.around(self.name, points, self.kind)._replace(area=self.area)
 
 
 class Entry(NamedTuple):
@@ -35,7 +78,6 @@ class Entry(NamedTuple):
     found: bool = True
     size: tuple[float, float] | None = None  # As the label file states it.
     relative: bool = False  # Coordinates are shares of the image.
-    extents: tuple[tuple[float, ...], ...] = ()  # Boxes outside which nothing was labelled.
 
 
 class Notes(collections.defaultdict[str, collections.Counter[str]]):
@@ -53,37 +95,55 @@ NOTE_TEXTS = {
     "reordered": "boxes with swapped corners, put in order",
     "no_area": "boxes with no area inside the image, dropped",
     "repeated": "boxes given twice, kept once",
+    "on_nodata": "boxes that lie mostly where the scene has no data, dropped",
+    "parts": "features of several parts, taken as one object for each part",
+    "unnamed": "boxes without a class name, given the only class",
+    "no_class_field": "files whose features are all `object`, since no --label_field names a class",
     "wrong_size": "label files that misstate the image's size, which was used instead",
+    "exif": "label files drawn without the image's EXIF orientation, turned with it",
     "renamed": "boxes whose class is spelt another way elsewhere, merged",
     "empty_labels": "images whose labels list no object, used as background",
     "no_labels": "images without a label file, used as background",
-    "not_labelled": "images outside the labelled set, left out",
+    "not_labelled": "images without labels, left out (--unlabelled=background says they are empty)",
+    "not_imagery": "masks, height models and such, left out",
     "missing_image": "labelled images that were not found, left out",
     "labels_only": "label files read without their images, of which none was found",
     "no_geometry": "features whose geometry is missing or malformed, left out",
-    "off_scene": "features that lie on no scene, left out",
+    "off_scene": "features that lie on no scene, or name one that is not here, left out",
+    "placed_by_location": "features that name only absent scenes, laid on those that are here",
+    "several_scenes": "features that lie on several scenes and name none, used on each",
     "detections": "files of detections beside the labels, left out",
-    "bounded_by_labels": "scenes used only within the extent of their labels, for want of --aoi",
-    "bounded_by_aoi": "scenes used only within --aoi",
-    "outside_aoi": "scenes outside --aoi, left out",
+    "detections_as_labels": "files of detections, used as labels since there are no others",
+    "only_detections": "images that have detections and no labels, left out",
+    "own_output": "results and runs of yolo_rs, left out",
+    "unlistable": "folders that may not be listed, left out",
+    "unsupported": "images in a format that is not read, left out",
+    "bounded_by_labels": "scenes used only round their labels, for want of --aoi",
+    "bounded_by_aoi": "scenes used only within the area of interest",
+    "outside_aoi": "scenes outside the area of interest, left out",
     "unreadable": "unreadable images, left out",
     "missing_listed": "names in a split's list that match no image",
     "other_classes": "boxes of classes that --classes leaves out",
     "other_images": "images without a chosen class, left out",
     "no_split": "images in no split that is used",
-    "leaked": "validation images identical to a training image",
+    "leaked": "images whose pixels or ground trained the model, not scored there",
+    "trained_on": "images that are scored though they trained the model, for want of others",
     "shared_scene": "validation images that seem to be tiles of a training scene",
 }
+# Each file with one of these notes is named, however many there are.
+ALWAYS_NAMED = ("unreadable", "unlistable", "unsupported")
 
 
 @dataclasses.dataclass
 class Listing:
-    """What a reader gives."""
+    """What a reader gives for one file, or for all the files of one kind."""
 
     entries: list[Entry]
     classes: list[str] = dataclasses.field(default_factory=list)  # If the layout lists them.
     splits: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # Of `Entry.image`.
     ids: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)  # See Dataset.
+    scored: bool = False  # The boxes have scores, so a detector made them.
+    area: "AreaOfInterest | None" = None  # The ground that was labelled, if the labels say.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,6 +159,8 @@ class Record:
     kinds: Array  # [n]
     header: Header | None = None
     cutout: Cutout | None = None  # If only a part of the image counts.
+    outlines: Array | None = None  # [n] objects: each box's `Label.outline`, never clipped.
+    areas: Array | None = None  # [n]: each box's `Label.area`.
 
     @property
     def source(self) -> str | Cutout:
@@ -112,6 +174,22 @@ class Record:
     def place(self) -> "Georeference | None":
         return self.header.place if self.header else None
 
+    @functools.cached_property
+    def ground(self) -> Outline:
+        """What counts of a georeferenced image, in WGS 84."""
+        import shapely
+
+        assert self.place
+        outline = self.cutout.outline if self.cutout else shapely.box(0, 0, *self.size)
+        return self.place.outline_on_earth(outline)
+
+    @property
+    def has_targets(self) -> bool:
+        return bool((self.kinds == NORMAL).any())
+
+    def presentation(self, info: ModelInfo) -> policy.Presentation:
+        return policy.present(info, self.size, self.place, bool(self.cutout))
+
     def at_input(self, image: Image, size: int) -> tuple[Array, Array]:
         """The pixels and boxes of a chip or a whole image, as the network sees them."""
         if self.cutout:
@@ -120,9 +198,9 @@ class Record:
         return view.pixels, place.to_input(self.boxes)
 
     def where(self, keep: Array) -> "Record":
-        return dataclasses.replace(
-            self, boxes=self.boxes[keep], classes=self.classes[keep], kinds=self.kinds[keep]
-        )
+        per_box = ("boxes", "classes", "kinds", "outlines", "areas")
+        kept = {k: values[keep] for k in per_box if (values := getattr(self, k)) is not None}
+        return dataclasses.replace(self, **kept)
 
     def touching(self, window: Window) -> "Record":
         """With only the boxes that reach into a window."""
@@ -130,7 +208,7 @@ class Record:
 
     def with_classes(self, mapping: Array) -> "Record":
         """Renumbers the classes, without the boxes whose class maps to -1."""
-        classes = mapping[self.classes]
+        classes = np.where(self.kinds == IGNORED_REGION, 0, mapping[self.classes])
         return dataclasses.replace(self, classes=classes).where(classes >= 0)
 
 
@@ -146,15 +224,23 @@ class Dataset:
     ids: dict[tuple[str, str], str]  # COCO's: ("category", id) or (split, image id) to a name.
 
     @property
-    def bounds_in_words(self) -> str:
-        """For the title of a report."""
-        if "bounded_by_labels" in self.notes:
-            return ", within the extent of the labels"
-        return ", within the area of interest" * ("bounded_by_aoi" in self.notes)
+    def caveats(self) -> str:
+        """What a score on this data must be read with, for the end of its title."""
+        texts = {
+            "bounded_by_labels": ", within the extent of the labels",
+            "bounded_by_aoi": ", within the area of interest",
+            "trained_on": ", all of which trained the model",
+        }
+        return "".join(text for kind, text in texts.items() if kind in self.notes)
 
     def require_images(self) -> None:
         if "labels_only" in self.notes:
             raise UserError(f"{self.root} holds labels but none of their images: add the images.")
+
+
+def as_objects(items: list[Array | None]) -> Array:
+    """An array of outlines, which NumPy would stack if they were of one length."""
+    return np.fromiter(items, object, len(items))
 
 
 def are_large(records: list[Record]) -> bool:

@@ -4,10 +4,14 @@ import csv
 import io
 import itertools
 import re
+import warnings
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from yolo_rs.datasets import text
+from yolo_rs.datasets.record import DIFFICULT, NORMAL, ONE_CLASS, Label
 from yolo_rs.errors import UserError
 
 # Each column's names, best first, in lower case without punctuation. A bare x and y are left
@@ -24,17 +28,23 @@ COLUMNS = {
     "score": "score confidence conf",
     "split": "split subset set",
     "difficult": "difficult",
+    "angle": "angle rotation theta",
+    "wkt": "polygonwktpix wktpix pixelwkt wkt polygonwkt geometry geom thegeom polygonwktgeo",
 }
-_KNOWN_NAMES = {"", *" ".join(COLUMNS.values()).split()}
+# The four corners of an oriented box.
+_CORNERS = [f"{axis}{number}" for number in range(1, 5) for axis in "xy"]
+_BOX = ("xmin", "ymin", "xmax", "ymax", "width", "height")
+_KNOWN_NAMES = {"", *" ".join(COLUMNS.values()).split(), *_CORNERS}
 MAX_TITLE_ROWS = 30
+csv.field_size_limit(2**24)  # A polygon may have many thousand points.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, str]  # By the keys of COLUMNS.
-    box: tuple[float, float, float, float] | None  # None in a row that only names an image.
+    cells: dict[str, str]  # By the keys of COLUMNS, and beside a `wkt` by their headings too.
+    labels: list[Label]  # One for each part of a shape. None in a row that only names an image.
     score: float | None
 
 
@@ -53,11 +63,15 @@ def _columns(header: list[str]) -> dict[str, int] | None:
     for column, aliases in COLUMNS.items():
         if name := next((alias for alias in aliases.split() if alias in names), None):
             found[column] = names.index(name)
-    if found.keys() >= {"xmax", "ymax"}:  # Then width and height are the image's.
+    others = {column: place for column, place in found.items() if column not in _BOX}
+    if {*_CORNERS} <= {*names}:
+        found = others | {column: names.index(column) for column in _CORNERS}
+    elif found.keys() >= {"xmin", "ymin", "xmax", "ymax"}:  # Width and height are the image's.
         found = {k: v for k, v in found.items() if k not in ("width", "height")}
-    elif not found.keys() >= {"width", "height"}:
-        return None
-    return found if found.keys() >= {"image", "xmin", "ymin"} else None
+    elif not found.keys() >= {"xmin", "ymin", "width", "height"}:
+        return others if "wkt" in found else None
+    found.pop("wkt", None)  # Beside a box in pixels, it may be in any coordinates.
+    return found if "image" in found else None
 
 
 def find_header(content: str) -> tuple[str, int, list[str], dict[str, int]] | None:
@@ -88,38 +102,78 @@ def _number(value: str, mark: str | None) -> float:
     return text.numbers([plain.replace(",", ".")])[0]
 
 
+def shape_in(cell: str) -> Any:
+    """A cell of well-known text as a Shapely geometry."""
+    import shapely
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            shape = shapely.from_wkt(cell.rpartition(";")[2] or "POLYGON EMPTY", on_invalid="fix")
+    except (shapely.errors.GEOSException, NotImplementedError):
+        shape = None
+    if shape is None or not np.isfinite(shapely.get_coordinates(shape)).all():
+        raise text.BadLine(f"expected WKT such as POLYGON ((...)), found {cell[:60]!r}")
+    return shape
+
+
+def labels_of(shape: Any, name: str, kind: int = NORMAL) -> list[Label]:
+    """One for each part of a Shapely geometry."""
+    if hasattr(shape, "geoms"):
+        return [label for part in shape.geoms for label in labels_of(part, name, kind)]
+    points = np.array(getattr(shape, "exterior", shape).coords)
+    return (
+        [Label.around(name, points[: -1 if shape.area else None, :2], kind)] if len(points) else []
+    )
+
+
 def _row(line: int, cells: dict[str, str], numeric: list[str], mark: str | None) -> Row:
-    if not cells["image"]:
+    if cells.get("image") == "":
         raise text.BadLine("the image's name is empty")
+    name, kind = (
+        cells.get("label", ONE_CLASS),
+        DIFFICULT if text.is_true(cells.get("difficult")) else NORMAL,
+    )
+    score = _number(cells["score"], mark) if cells.get("score") else None
+    if "wkt" in cells:
+        return Row(line, cells, labels_of(shape_in(cells["wkt"]), name, kind), score)
     if not any(cells[column] for column in numeric):
-        return Row(line, cells, None, None)
-    if empty := [column for column in [*numeric, "label"] if cells.get(column) == ""]:
+        return Row(line, cells, [], None)
+    if empty := [column for column in numeric if not cells[column]]:
         raise text.BadLine(f"{empty[0]} is empty")
     values = {column: _number(cells[column], mark) for column in numeric}
+    if "x4" in values:
+        return Row(line, cells, [Label.around(name, [values[c] for c in _CORNERS], kind)], score)
+    if cells.get("angle") and _number(cells["angle"], mark):
+        raise text.BadLine(
+            "its box has a rotation, whose unit and centre are not known: give the four corners as "
+            "x1, y1 to x4, y4, or remove that column if the box already encloses the object"
+        )
     x, y = values["xmin"], values["ymin"]
     if "width" in values:
         values |= {"xmax": x + values["width"], "ymax": y + values["height"]}
-    return Row(line, cells, (x, y, values["xmax"], values["ymax"]), values.get("score"))
+    return Row(line, cells, [Label(name, x, y, values["xmax"], values["ymax"], kind)], score)
 
 
 def read_rows(path: str) -> list[Row]:
     content = text.read_text(path)
     if not (found := find_header(content)):
         raise UserError(
-            f"{path} has no header that names the columns image, label, xmin, ymin, xmax and ymax: "
-            "add or correct it."
+            f"{path} has no header that names the columns image, label, xmin, ymin, xmax and ymax, "
+            "or a column WKT: add or correct it."
         )
     delimiter, start, header, columns = found
     others = [cell.strip() for cell in header if _plain(cell) not in _KNOWN_NAMES]
-    if "label" not in columns and others:
+    if "label" not in columns and "wkt" not in columns and others:
         raise UserError(
             f"{path} has no label column: if {others[0]} holds the class, name it label; if there "
             "is one class, add that column."
         )
     body = itertools.islice(io.StringIO(content), start, None)
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    numeric = [c for c in columns if c not in ("image", "label", "split", "difficult")]
+    numeric = [c for c in columns if c in (*_BOX, *_CORNERS)]
     table, line = {}, start
+    # A table of shapes may be map features, whose other fields count too.
+    named = {cell.strip(): i for i, cell in enumerate(header) if "wkt" in columns} | columns
     try:
         for values in reader:
             line = start + reader.line_num
@@ -128,10 +182,9 @@ def read_rows(path: str) -> list[Row]:
                 raise text.BadLine("more cells than the header: quote any that hold the delimiter")
             if any(values) and values != [cell.strip() for cell in header]:
                 values += [""] * len(header)
-                table[line] = {
-                    k: re.sub("^'(?='*[=+@-])", "", values[i]) for k, i in columns.items()
-                }
-        mark = _decimal_mark((cells[c] for cells in table.values() for c in numeric), delimiter)
+                table[line] = {k: re.sub("^'(?='*[=+@-])", "", values[i]) for k, i in named.items()}
+        written = (cells.get(c, "") for cells in table.values() for c in (*numeric, "score"))
+        mark = _decimal_mark(written, delimiter)
         rows = []
         for line, cells in table.items():
             rows.append(_row(line, cells, numeric, mark))

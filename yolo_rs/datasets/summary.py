@@ -8,7 +8,15 @@ from yolo_rs.boxes import SIZE_NAMES, size_class
 from yolo_rs.console import Table, counted
 from yolo_rs.datasets import kmeans
 from yolo_rs.datasets.fitting import Plan
-from yolo_rs.datasets.record import NORMAL, NOTE_TEXTS, Dataset, Record
+from yolo_rs.datasets.history import whole_name
+from yolo_rs.datasets.record import (
+    ALWAYS_NAMED,
+    IGNORED_REGION,
+    NORMAL,
+    NOTE_TEXTS,
+    Dataset,
+    Record,
+)
 from yolo_rs.datasets.splits import Split
 
 # At the network's input, a side shorter than this is less than one cell of the finest grid.
@@ -19,6 +27,8 @@ def _count(records: list[Record], classes: tuple[str, ...]) -> dict[str, Any]:
     images = np.zeros(len(classes), int)
     sizes = np.zeros((len(classes), len(SIZE_NAMES)), int)
     for record in records:
+        if IGNORED_REGION in record.kinds:
+            record = record.where(record.kinds != IGNORED_REGION)
         images[record.classes] += 1
         np.add.at(sizes, (record.classes, size_class(record.boxes, record.size)), 1)
     by_class = {
@@ -31,7 +41,7 @@ def _count(records: list[Record], classes: tuple[str, ...]) -> dict[str, Any]:
 def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, Any]:
     """What `check` stores as summary.json."""
     parts = {"train": split.train, "val": split.val} if split else {"all": dataset.records}
-    used = {record.name for part in parts.values() for record in part}
+    used = {whole_name(record.name) for part in parts.values() for record in part}
     for name, part in dataset.splits.items():
         if name not in parts and used.isdisjoint(r.name for r in part):
             parts[name] = part
@@ -43,7 +53,8 @@ def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, An
         "images": whole["images"],
         "boxes": whole["boxes"],
         "boxes_before_repairs": dataset.boxes_read,
-        "difficult_or_crowd": sum(int((r.kinds != NORMAL).sum()) for r in dataset.records),
+        "difficult_or_crowd": whole["boxes"]
+        - sum(int((record.kinds == NORMAL).sum()) for record in dataset.records),
         "background_images": sum(not len(record.boxes) for record in dataset.records),
         "identical_images": len(dataset.records) - len({r.digest for r in dataset.records}),
         "classes": {name: counts["boxes"] for name, counts in whole["classes"].items()},
@@ -54,11 +65,15 @@ def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, An
             "median_shorter_side": round(float(np.median(shorter)), 1),
             "too_small": int((shorter < TOO_SMALL).sum()),
         },
-        "notes": {
-            kind: {"text": text, "count": dataset.notes[kind].total(), "files": dataset.notes[kind]}
-            for kind, text in NOTE_TEXTS.items()
-            if kind in dataset.notes
-        },
+        "notes": notes(dataset),
+    }
+
+
+def notes(dataset: Dataset) -> dict[str, Any]:
+    return {
+        kind: {"text": text, "count": dataset.notes[kind].total(), "files": dataset.notes[kind]}
+        for kind, text in NOTE_TEXTS.items()
+        if kind in dataset.notes
     }
 
 
@@ -67,7 +82,7 @@ def heading(note: dict[str, Any]) -> str:
 
 
 def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
-    """The summary in a few lines. Unreadable images are all named."""
+    """The summary in a few lines."""
     parts = ", ".join(f"{name} {part['images']:,}" for name, part in summary["splits"].items())
     at_input = summary["at_input"]
     lines = [
@@ -79,8 +94,16 @@ def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
     ]
     if at_input["too_small"]:
         lines.append(f"Boxes under {TOO_SMALL} px, too small to find: {at_input['too_small']:,}.")
-    for kind, note in summary["notes"].items():
-        named = list(note["files"])[: None if kind == "unreadable" else examples]
+    if count := summary["difficult_or_crowd"]:
+        lines.append(f"Difficult and crowd boxes, neither trained on nor scored: {count:,}.")
+    return lines + notes_in_words(summary["notes"], examples)
+
+
+def notes_in_words(notes: dict[str, Any], examples: int = 3) -> list[str]:
+    """A line for each kind. Files that could not be read are all named."""
+    lines = []
+    for kind, note in notes.items():
+        named = list(note["files"])[: None if kind in ALWAYS_NAMED else examples]
         more = ", ..." if len(named) < len(note["files"]) else ""
         lines.append(f"{heading(note)}: {', '.join(named)}{more}")
     return lines

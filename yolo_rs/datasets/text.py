@@ -1,10 +1,15 @@
-"""Reads label text, with errors that name the file and the line."""
+"""Reads label files, with errors that name the file and the line."""
 
+import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+import mmap
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+from xml.etree import ElementTree
 
-from yolo_rs.datasets.folder import Folder
-from yolo_rs.datasets.record import Entry, Label
+from yolo_rs.datasets.file_index import Folder
+from yolo_rs.datasets.record import Entry, Label, Listing
 from yolo_rs.errors import UserError
 
 # Recognition looks at the start of this many files, spread over the data set.
@@ -44,9 +49,42 @@ def numbers(words: Sequence[str]) -> list[float]:
     raise BadLine(f"expected numbers with decimal points, found {' '.join(words)[:80]!r}")
 
 
-def enclosing(points: Sequence[float]) -> tuple[float, float, float, float]:
-    """The upright box round the points x1, y1, x2, y2, ..."""
-    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to hold labels.") from None
+
+
+def read_xml(path: str) -> ElementTree.Element | None:
+    """The root element, or None if the file is empty."""
+    with open(path, "rb", buffering=0) as file:
+        content = file.read()
+    if b"<!ENTITY" in content:
+        raise UserError(f"{path} declares XML entities, which labels never need: remove them.")
+    try:
+        return ElementTree.fromstring(content.lstrip()) if content.strip() else None
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise UserError(f"{path} is not well-formed UTF-8 XML: {error}.") from None
+
+
+def holds(path: str, *keys: bytes) -> bool:
+    """Whether all these bytes stand in a file. It is not parsed, and may be of any size."""
+    if not os.path.getsize(path):
+        return False
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return all(content.find(key) >= 0 for key in keys)
+
+
+def is_true(value: object) -> bool:
+    return str(value).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def are_scores(values: Iterable[object]) -> bool:
+    """Whether a detector wrote these. Labelling tools leave a score empty, or make it 1."""
+    return any(isinstance(v, int | float) and math.isfinite(v) and v not in (0, 1) for v in values)
 
 
 def starts_like(path: str, fits: Callable[[str], object]) -> bool:
@@ -54,30 +92,51 @@ def starts_like(path: str, fits: Callable[[str], object]) -> bool:
         return any(fits(line.strip()) for line in file.read(2048).splitlines()[:8])
 
 
+def spread(files: list[str]) -> list[str]:
+    return files[:: len(files) // SAMPLE + 1]
+
+
+def label_files(folder: Folder) -> list[str]:
+    # Ultralytics keeps DOTA's own files beside the converted ones, in `train_original`.
+    return folder.without_copies(folder.all_files("txt"), "_original")
+
+
 def any_starts_like(folder: Folder, fits: Callable[[str], object]) -> bool:
-    files = folder.all_files("txt")
-    return any(starts_like(file, fits) for file in files[:: len(files) // SAMPLE + 1])
+    return any(starts_like(file, fits) for file in spread(label_files(folder)))
 
 
-def read_entries(
+def read_listings(
     folder: Folder,
     fits: Callable[[str], object],
     parse: Callable[[str, str], Label | None],
     relative: bool = False,
-) -> list[Entry]:
+    has_score: Callable[[str], object] = lambda _: False,
+) -> list[Listing]:
     """Reads a layout with one text file for each image and one line for each object.
 
-    A text file that has no image and does not look like labels is a stray, and is left alone.
+    Returns the labels, and then the files whose lines have scores. A text file that has no image
+    and does not look like labels is a stray, and is left alone.
     """
-    files = [f for f in folder.all_files("txt") if folder.has_image(f) or starts_like(f, fits)]
-    entries = []
-    for file, image in folder.pair(files).items():
-        labels = []
-        for number, line in lines(file):
-            try:
-                if label := parse(line, file):
-                    labels.append(label)
-            except BadLine as error:
-                raise UserError(f"{file}, line {number}: {error}.") from None
-        entries.append(Entry(image or file, file, labels, bool(image), relative=relative))
-    return entries
+    read: tuple[dict[str, list[Label]], ...] = ({}, {})
+    for file in label_files(folder):
+        with folder.reading():
+            if not (folder.has_image(file) or starts_like(file, fits)):
+                continue
+            labels, scored = list[Label](), True
+            for number, line in lines(file):
+                try:
+                    labels += filter(None, [parse(line, file)])
+                except BadLine as error:
+                    raise UserError(f"{file}, line {number}: {error}.") from None
+                scored = scored and bool(has_score(line))
+            read[scored and bool(labels)][file] = labels
+    return [
+        Listing(
+            [
+                Entry(image or file, file, by_file[file], bool(image), relative=relative)
+                for file, image in folder.pair(by_file).items()
+            ],
+            scored=bool(scored),
+        )
+        for scored, by_file in enumerate(read)
+    ]

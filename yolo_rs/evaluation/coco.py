@@ -6,7 +6,7 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from yolo_rs.boxes import Array, area, sides
-from yolo_rs.datasets.record import CROWD, DIFFICULT, Record
+from yolo_rs.datasets.record import CROWD, DIFFICULT, IGNORED_REGION, Record
 from yolo_rs.evaluation.metrics import Boxes, Matches
 
 
@@ -37,11 +37,21 @@ def coco_figures(
     records: list[Record], matches: Matches
 ) -> tuple[dict[str, Any], list[float | None]]:
     """The summary, and each class's AP over IoU 0.5 to 0.95."""
-    kinds = np.concatenate([record.kinds for record in records])
-    # COCO has no `difficult`, but it ignores a target whose area is out of range.
-    areas = np.where(kinds == DIFFICULT, -1, area(matches.targets.boxes))
+    kinds, drawn = np.concatenate([record.kinds for record in records]), area(matches.targets.boxes)
+    # COCO sizes a target by the area of its outline, where the file states one.
+    stated = np.concatenate(
+        [np.full(len(r.boxes), np.nan) if r.areas is None else r.areas for r in records]
+    )
+    # It has no `difficult`, but it ignores a target whose area is out of range.
+    areas = np.where(kinds == DIFFICULT, -1, np.where(stated > 0, stated, drawn))
+    # An ignored region becomes a crowd of each class.
+    copies = np.where(kinds == IGNORED_REGION, matches.num_classes, 1)
+    rows = np.repeat(np.arange(len(kinds)), copies)
+    targets = Boxes(*(values[rows] for values in matches.targets))
+    regions = kinds[rows] == IGNORED_REGION
+    targets.classes[regions] = np.arange(regions.sum()) % matches.num_classes
     counts = len(records), matches.num_classes
-    truth = _as_coco(matches.targets, *counts, area=areas, iscrowd=(kinds == CROWD).astype(int))
+    truth = _as_coco(targets, *counts, area=areas[rows], iscrowd=(kinds[rows] >= CROWD).astype(int))
     found = _as_coco(matches.found, *counts, score=matches.scores)
     evaluator = COCOeval_faster(truth, found, "bbox", print_function=lambda *_: None)
     evaluator.params.maxDets = [int(np.bincount(matches.found.images).max(initial=1))]

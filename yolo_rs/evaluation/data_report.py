@@ -3,29 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from yolo_rs import files
 from yolo_rs.boxes import Array
 from yolo_rs.config import format_anchors
 from yolo_rs.datasets import Dataset, kmeans, summary
 from yolo_rs.datasets.fitting import Plan
 from yolo_rs.evaluation import pictures, plots
-from yolo_rs.evaluation.page import Page
+from yolo_rs.evaluation.page import Page, require_replaceable
 
 
 def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any]) -> None:
-    files.write_json(folder / "summary.json", found)
+    require_replaceable(folder, ("summary.json", "classes.png", "sizes.png", "samples.jpg"))
     page = Page(folder, f"The data in {Path(dataset.root).name}")
+    page.figures("summary.json", found)
     for line in summary.sentences(found | {"notes": {}}):
         page.text(line)
     page.table(summary.table(found))
-    page.heading("Repaired and left out")
-    for note in found["notes"].values():
-        named = (
-            name if count == 1 else f"{name} ({count})" for name, count in note["files"].items()
-        )
-        page.details(summary.heading(note), named)
-    if not found["notes"]:
-        page.text("Nothing.")
+    page.notes(found["notes"])
     page.plot("Boxes by class and size", "classes.png", plots.boxes_by_class(found))
     size = found["at_input"]["image_size"]
     sizes = plots.box_sizes(
@@ -43,8 +36,9 @@ def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any
 
 def write_anchors(folder: Path, sizes: Array, anchors: Array, averages: dict[int, float]) -> None:
     stored = {"anchors": anchors.tolist(), "average_iou": averages[len(anchors)]}
-    files.write_json(folder / "anchors.json", stored | {"average_iou_by_k": averages})
+    require_replaceable(folder, ("anchors.json", "iou_by_k.png", "anchors.png"))
     page = Page(folder, "Anchors")
+    page.figures("anchors.json", stored | {"average_iou_by_k": averages})
     page.text(f"--anchors={format_anchors(anchors)}")
     page.plot("Average IoU against k", "iou_by_k.png", plots.iou_by_k(averages, len(anchors)))
     page.plot(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo_rs.boxes import Array, area, intersection, iou, size_class
-from yolo_rs.datasets.record import CROWD, NORMAL, Record
+from yolo_rs.datasets.record import CROWD, IGNORED_REGION, NORMAL, Record
 from yolo_rs.inference.detections import Detections
 
 
@@ -50,7 +50,8 @@ def match(records: list[Record], detections: list[Detections], num_classes: int)
     for record, image in zip(records, detections, strict=True):
         rows = slice(start, start + len(image))
         if len(image) and len(record.boxes):
-            same, crowd = image.classes[:, None] == record.classes, record.kinds == CROWD
+            same = (image.classes[:, None] == record.classes) | (record.kinds == IGNORED_REGION)
+            crowd = record.kinds >= CROWD
             overlaps = iou(image.boxes, record.boxes) * (same & ~crowd)
             nearest[rows] = first_target + overlaps.argmax(axis=1)
             overlap[rows] = overlaps.max(axis=1)
@@ -158,7 +159,7 @@ def confusion(
     for record, found in zip(records, detections, strict=True):
         found = found.where(found.scores > score)
         overlaps = iou(found.boxes, record.boxes)
-        crowd = record.kinds == CROWD
+        crowd = record.kinds >= CROWD
         shares = intersection(found.boxes, record.boxes[crowd]) / (
             area(found.boxes)[:, None] + 1e-9
         )

@@ -4,16 +4,18 @@ import html
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from yolo_rs import files
+from yolo_rs import files, receipts
 from yolo_rs.boxes import Array
 from yolo_rs.console import Table
+from yolo_rs.datasets import summary
 from yolo_rs.imagery import drawing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PAGE_FILE = "report.html"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -21,6 +23,11 @@ th, td { padding: .2rem .8rem; border-bottom: 1px solid #ddd; text-align: right 
 p { overflow-wrap: anywhere }
 .text { text-align: left } img { max-width: 100% } h2 { font-size: 1.15rem; margin-top: 2rem }
 """
+
+
+def require_replaceable(folder: Path, names: Iterable[str]) -> None:
+    """Checks, before the work, that a report with these other files would overwrite nobody's."""
+    receipts.require_replaceable(*(folder / name for name in (PAGE_FILE, *names)))
 
 
 class Page:
@@ -60,16 +67,29 @@ class Page:
 
     def picture(self, title: str, name: str, picture: Array | None) -> None:
         if picture is None:
-            (self._folder / name).unlink(missing_ok=True)  # It would be an earlier report's.
+            receipts.withdraw(self._folder / name)  # It would be an earlier report's.
         else:
             drawing.save(self._folder / name, picture)
             self._image(title, name)
 
     def plot(self, title: str, name: str, figure: "Figure") -> None:
-        with files.atomically(self._folder / name) as partial, warnings.catch_warnings():
+        with receipts.writing(self._folder / name) as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(partial, dpi=100)
+            figure.savefig(file, format="png", dpi=100)
         self._image(title, name)
 
+    def figures(self, name: str, value: object) -> None:
+        """Writes what the page shows as JSON."""
+        receipts.write_text(self._folder / name, files.as_json(value))
+
+    def notes(self, notes: dict[str, Any]) -> None:
+        """What was repaired in a data set, or left out of it."""
+        self.heading("Repaired and left out")
+        for note in notes.values():
+            named = (name if n == 1 else f"{name} ({n})" for name, n in note["files"].items())
+            self.details(summary.heading(note), named)
+        if not notes:
+            self.text("Nothing.")
+
     def write(self) -> None:
-        files.write_text(self._folder / "report.html", "\n".join(self._parts) + "\n</html>\n")
+        receipts.write_text(self._folder / PAGE_FILE, "\n".join(self._parts) + "\n</html>\n")

@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from yolo_rs import files
 from yolo_rs.console import Table, counted, percent
 from yolo_rs.datasets.record import Record
 from yolo_rs.evaluation import metrics, pictures
 from yolo_rs.evaluation.page import Page
 from yolo_rs.inference.detections import Detections
+
+FILES = (
+    "metrics.json", "training.png", "pr_curves.png", "f1.png", "confusion.png", "samples.jpg",
+    "misses.jpg", "false_alarms.jpg",
+)  # fmt: skip
 
 
 def tables(scores: dict[str, Any]) -> list[Table]:
@@ -48,9 +52,9 @@ def write(
 ) -> None:
     from yolo_rs.evaluation import plots  # Matplotlib is slow to import.
 
-    files.write_json(folder / "metrics.json", scores)
     names, score = tuple(scores["classes"]), scores["at_score"]["score"]
     page = Page(folder, scores["title"])
+    page.figures("metrics.json", scores)
     page.text(
         "Figures are percentages. AP50 and AP75 are Pascal VOC's all-point AP; AP50-95 is COCO's. "
         "A class without targets is left out of the means."
@@ -58,6 +62,7 @@ def write(
     by_class, more = tables(scores)
     page.table(by_class._replace(title=f"By class, on {counted(scores['images'], 'image')}"))
     page.table(more)
+    page.notes(scores["notes"])
     if history:
         page.plot("Training", "training.png", plots.training(history))
     page.plot("Precision and recall", "pr_curves.png", plots.precision_recall(matches, names))

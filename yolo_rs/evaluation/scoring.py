@@ -9,13 +9,12 @@ import numpy as np
 
 from yolo_rs import console, runs
 from yolo_rs.boxes import SIZE_NAMES
-from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Viewing
-from yolo_rs.datasets import Dataset, Record, load_dataset, splits
-from yolo_rs.datasets.record import NOTE_TEXTS, class_indices
-from yolo_rs.errors import UserError
-from yolo_rs.evaluation import cells, coco, foreign, metrics, report
+from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Unlabelled, Viewing
+from yolo_rs.datasets import Dataset, Record, history, load_dataset, splits, summary
+from yolo_rs.datasets.record import NORMAL, class_indices
+from yolo_rs.errors import BadFile, UserError
+from yolo_rs.evaluation import cells, coco, foreign, metrics, page, report
 from yolo_rs.files import PathLike
-from yolo_rs.imagery.photos import UnreadableImage
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import DEFAULT_SCORE, SCORE_FLOOR, Detector
 from yolo_rs.inference.loading import find_model, is_server, load
@@ -28,7 +27,8 @@ def score_detections(
     output: Path | None = None,
     score: float = DEFAULT_SCORE,
     speed: float | None = None,
-    history: list[dict[str, float]] | None = None,
+    curves: list[dict[str, float]] | None = None,
+    notes: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The contents of metrics.json. Records and detections must number their classes alike."""
     names, images = detections[0].names, len(records)
@@ -61,9 +61,10 @@ def score_detections(
         "confusion": metrics.confusion(records, detections, len(names), score).tolist(),
         "coco": coco_summary,
         "frames_per_second": speed,
+        "notes": notes or {},
     }
     if output:
-        report.write(output, scores, records, detections, matches, history)
+        report.write(output, scores, records, detections, matches, curves)
     return scores
 
 
@@ -75,7 +76,7 @@ def detect_all(
     began, detections = time.perf_counter(), []
     stream = detector.stream((record.source for record in records), min(score, SCORE_FLOOR))
     for found in console.track(stream, len(records), "Detecting"):
-        if isinstance(found, UnreadableImage):
+        if isinstance(found, BadFile):
             raise found
         detections.append(found)
     return detections, len(records) / (time.perf_counter() - began)
@@ -87,10 +88,11 @@ def score_model(
     title: str,
     output: Path | None = None,
     score: float = DEFAULT_SCORE,
+    notes: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The records must number their classes as the detector does."""
     detections, speed = detect_all(detector, records, score)
-    return score_detections(records, detections, title, output, score, speed)
+    return score_detections(records, detections, title, output, score, speed, notes=notes)
 
 
 def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
@@ -107,13 +109,35 @@ def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -
     return [record.with_classes(mapping) for record in records]
 
 
-def _as_trained(source: DataConfig, label_field: str, info: runs.ModelInfo | None) -> DataConfig:
-    """A run's own data is read with the field and the area that it was trained with."""
-    trained = info.config if info else DataConfig()
+def _as_trained(source: DataConfig, info: runs.ModelInfo | None) -> DataConfig:
+    """A run's own data is read as it was for training, unless a flag says otherwise."""
+    trained, default = info.config if info else DataConfig(), DataConfig()
     if not (trained.data and Path(trained.data).resolve() == Path(source.data).resolve()):
-        trained = DataConfig()
-    field = label_field or trained.label_field
-    return dataclasses.replace(source, label_field=field, aoi=source.aoi or trained.aoi)
+        return source
+    unset = (
+        k
+        for k in ("format", "unlabelled", "label_field", "aoi")
+        if getattr(source, k) == getattr(default, k)
+    )
+    return dataclasses.replace(source, **{name: getattr(trained, name) for name in unset})
+
+
+def _state_what_counts(dataset: Dataset, records: list[Record]) -> dict[str, Any]:
+    """Says what is scored, and what was repaired or left out. Returns the latter."""
+    targets = sum(int((record.kinds == NORMAL).sum()) for record in records)
+    ignored = sum(len(record.boxes) for record in records) - targets
+    empty = sum(not len(record.boxes) for record in records)
+    console.say(
+        f"Scoring {console.counted(targets, 'target')} in "
+        f"{console.counted(len(records), 'image')}, in the {dataset.format} layout"
+        + f"; {empty:,} of the images are background" * bool(empty)
+        + f"; {ignored:,} difficult, crowd or cut boxes are neither hits nor misses" * bool(ignored)
+        + "."
+    )
+    notes = summary.notes(dataset)
+    for line in summary.notes_in_words(notes):
+        console.say(line)
+    return notes
 
 
 def evaluate(
@@ -129,6 +153,7 @@ def evaluate(
     precision: Precision = "auto",
     aoi: PathLike = "",
     label_field: str = "",
+    unlabelled: Unlabelled = "auto",
     **viewing: Any,
 ) -> dict[str, Any]:
     """Scores a model or a file of detections. The arguments are `evaluate`'s flags.
@@ -141,19 +166,31 @@ def evaluate(
     shown = Viewing(**viewing)
     if detections and not Path(detections).is_file():
         raise UserError(f"--detections={detections} is not a file: name a CSV or COCO JSON file.")
-    source = DataConfig(data=str(data), format=format, classes=tuple(classes), aoi=str(aoi))
-    dataset = load_dataset(_as_trained(source, label_field, info))
-    for kind in ("unreadable", "missing_image"):
-        for name in dataset.notes.get(kind, ()):
-            console.say(f"Among the {NOTE_TEXTS[kind]}: {name}")
-    stored = folder and runs.Run(folder).split_file
-    records, words = splits.for_scoring(dataset, split, stored)
-    words += dataset.bounds_in_words
     report_folder = Path(output).expanduser() if output else None
+    if report_folder:
+        page.require_replaceable(report_folder, report.FILES)
+    source = DataConfig(
+        data=str(data), format=format, classes=tuple(classes), aoi=str(aoi),
+        label_field=label_field, unlabelled=unlabelled,
+    )  # fmt: skip
+    dataset = load_dataset(_as_trained(source, info))
+    known = history.of_model(folder) if folder else None
+    records, words = splits.for_scoring(dataset, split, known)
+    words += dataset.caveats
+    if not (known or detections):
+        console.say(
+            "This model does not say which images trained it, so none is left out for that."
+        )
     if detections:
-        found = foreign.read(Path(detections), dataset, records, split)
-        return score_detections(records, found, f"{detections} on {words}", report_folder, score)
+        notes = _state_what_counts(dataset, records)
+        found, title = (
+            foreign.read(Path(detections), dataset, records, split),
+            f"{detections} on {words}",
+        )
+        return score_detections(records, found, title, report_folder, score, notes=notes)
     dataset.require_images()
     detector = load(model, precision, shown)
     records, title = by_name(dataset, records, detector.classes), f"{model or SHIPPED} on {words}"
-    return score_model(detector, records, title, report_folder, score)
+    return score_model(
+        detector, records, title, report_folder, score, _state_what_counts(dataset, records)
+    )

@@ -9,27 +9,26 @@ import numpy as np
 
 from yolo_rs import console, files, runs
 from yolo_rs.boxes import Array
-from yolo_rs.config import DataConfig, Viewing
-from yolo_rs.datasets import Record, fitting, load_dataset, splits
+from yolo_rs.config import DataConfig
+from yolo_rs.datasets import Record, fitting, history, load_dataset, splits
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import pictures, scoring
 from yolo_rs.exporting import versions
-from yolo_rs.imagery import sources
+from yolo_rs.imagery import policy, sources
 from yolo_rs.inference.loading import load
-from yolo_rs.inference.viewing import bands_for
 
 CALIBRATION_IMAGES = 48
 
 
 def _samples(records: list[Record], info: runs.ModelInfo) -> list[Array]:
     """Images of every class, as the network sees them."""
-    size, bands, squares = info.config.image_size, bands_for(Viewing(), info), []
+    size, bands, squares = info.config.image_size, policy.bands_for(info), []
     chosen = [records[i] for i in pictures.varied(records, CALIBRATION_IMAGES)]
-    if large := [r for r in chosen if r.cutout or max(r.size) > info.imagery.whole_up_to]:
+    if large := [r for r in chosen if r.presentation(info).scale is not None]:
         chosen = [record for record in chosen if record not in large]
         chosen += fitting.chips_of(large, info.imagery, size)
     for record in (chosen[i] for i in pictures.varied(chosen, CALIBRATION_IMAGES)):
-        with contextlib.closing(sources.open_image(record.image, bands)) as image:
+        with contextlib.closing(sources.open_image(record.image, bands, revisited=True)) as image:
             squares.append(record.at_input(image, size)[0])
     return squares
 
@@ -45,10 +44,7 @@ def _images(run: runs.Run, info: runs.ModelInfo, data: str) -> tuple[list[Record
     except UserError as error:
         raise UserError(f"--int8 needs labelled images to calibrate on. {error}") from None
     dataset.require_images()
-    if stored := splits.as_in_run(dataset, run.split_file):
-        train, val = stored
-    else:
-        train, val, _ = splits.choose(dataset, source)
+    train, val, _ = splits.choose(dataset, source, history.read(run.split_file))
     return train, scoring.by_name(dataset, val, info.classes)
 
 
@@ -57,7 +53,7 @@ def export(model: files.PathLike | None, output: files.PathLike, data: str = "")
     run = runs.Run(runs.locate(model))
     info, version = run.info(), versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)
     if run.folder == runs.SHIPPED_RUN and not data:
-        with versions.writing(version, info) as partial:
+        with versions.writing(version, run) as partial:
             shutil.copyfile(runs.SHIPPED_INT8, partial / runs.LITERT_FILE)
         console.say("This is the int8 copy in the package. --data would calibrate a new one.")
         return version

@@ -79,6 +79,6 @@ def export(
     content = convert(network, info.config, samples)
     if not samples:
         _check(content, network, info.config)
-    with versions.writing(version, info) as partial:
+    with versions.writing(version, run) as partial:
         (partial / runs.LITERT_FILE).write_bytes(content)
     return version

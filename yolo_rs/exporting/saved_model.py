@@ -1,5 +1,6 @@
 """Writes a run as the next version of a SavedModel for TF Serving."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,13 @@ from yolo_rs.networks import folding, weights
 
 
 def _save(
-    network: keras.Model, info: runs.ModelInfo, folder: Path, floor: float, limit: int
+    network: keras.Model, info: runs.ModelInfo, folder: Path, floor: float, limit: int, whole: bool
 ) -> None:
     module = tf.Module()
     module.candidates = candidates_function(folding.for_export(network), info.config, False)
-    tf.saved_model.save(module, str(folder), signatures(module.candidates, info, floor, limit))
+    tf.saved_model.save(
+        module, str(folder), signatures(module.candidates, info, floor, limit, whole)
+    )
 
 
 def _try_out(
@@ -30,9 +33,9 @@ def _try_out(
     boxes, scores = (part.numpy() for part in runner.loaded.candidates(pixels))
     checking.check_candidates(network, info.config, boxes, scores)
     checking.check_kept(runner(pixels, floor)[0], boxes, scores, floor, info.config)
-    default = {"bands": np.zeros((1, 32, 32, info.served_bands), np.float32)}
+    default = {"bands": np.zeros((1, 4, 4, info.served_bands), np.float32)}
     if info.takes_files:
-        default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0]).numpy()], object)}
+        default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0, :4, :4]).numpy()], object)}
     runner.loaded.signatures["serving_default"](**{k: tf.constant(v) for k, v in default.items()})
     requests = {"serving_default": default, "serving_pixels": {"images": pixels}}
     serving.write_warmup(folder, name, requests)
@@ -43,17 +46,21 @@ def export(
     output: files.PathLike,
     score: float = SCORE_FLOOR,
     limit: int = DEFAULT_LIMIT,
+    whole: bool = False,
     network: keras.Model | None = None,
 ) -> Path:
     """Exports a run's best weights in float32. Returns the new version's folder.
 
-    A caller that has loaded those weights gives them as `network`.
+    With `whole`, the graph shrinks every image to its input, however large. A caller that
+    has loaded those weights gives them as `network`.
     """
     run, base = runs.Run(runs.locate(model)), Path(output).expanduser()
     version = versions.next_free(base, "saved_model.pb")
     info, network = run.info(), network or weights.load_network(run)
-    with versions.writing(version, info) as partial, backend.file_errors(base):
-        _save(network, info, partial, score, limit)
+    # The client tells versions apart by their descriptions, so those name their weights.
+    info = dataclasses.replace(info, checksums={"weights": runs.checksum(run.best_weights)})
+    with versions.writing(version, run) as partial, backend.file_errors(base):
+        _save(network, info, partial, score, limit, whole)
         _try_out(network, info, partial, serving.model_name(base), score)
         serving.write_configs(base)
     return version

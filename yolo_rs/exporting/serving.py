@@ -8,10 +8,11 @@ from pathlib import Path
 from yolo_rs import files
 from yolo_rs.backend import tf
 from yolo_rs.boxes import Array
-from yolo_rs.inference.runners import BATCH
+from yolo_rs.inference.runners import BATCH, rest
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 MODELS_FILE, BATCHING_FILE = "models.config", "batching.config"
+MAX_REQUEST = 1024  # Images.
 
 
 def model_name(base: Path) -> str:
@@ -42,7 +43,10 @@ def write_configs(base: Path) -> None:
         MODELS_FILE: "model_config_list {\n  config {\n"
         f'    name: "{name}"\n    base_path: "/models/{name}"\n    model_platform: "tensorflow"\n'
         "  }\n}\n",
-        BATCHING_FILE: f"max_batch_size {{ value: {2 * BATCH} }}\n"
+        # Without splitting, the server refuses a request of more images than one batch holds.
+        BATCHING_FILE: f"max_batch_size {{ value: {MAX_REQUEST} }}\n"
+        "enable_large_batch_splitting { value: true }\n"
+        f"max_execution_batch_size {{ value: {2 * BATCH} }}\n"
         "batch_timeout_micros { value: 2000 }\n"
         "max_enqueued_batches { value: 100 }\n"
         "num_batch_threads { value: 2 }\n",
@@ -63,7 +67,8 @@ def instructions(base: Path, takes_files: bool) -> str:
         "Serve it:\n"
         f"  docker run -p 127.0.0.1:8501:8501 -v {shlex.quote(f'{base.resolve()}:{inside}')} "
         f"tensorflow/serving --model_config_file={inside}/{MODELS_FILE} --enable_batching "
-        f"--batching_parameters_file={inside}/{BATCHING_FILE}\n"
+        f"--batching_parameters_file={inside}/{BATCHING_FILE} "
+        f"--rest_api_timeout_in_ms={1000 * rest.TIMEOUT}\n"
         "Ask it:\n"
         f"  {body} | curl -d @- {address}:predict\n"
         f"  python -m yolo_rs.detect --model={address} IMAGE"

@@ -27,12 +27,13 @@ def suppress(boxes: tf.Tensor, scores: tf.Tensor, floor: float, iou: float, limi
 
 
 def signatures(
-    candidates: tf.function, info: ModelInfo, floor: float, limit: int
+    candidates: tf.function, info: ModelInfo, floor: float, limit: int, whole: bool = False
 ) -> dict[str, tf.types.experimental.PolymorphicFunction]:
     config, size = info.config, info.config.image_size
 
-    def prepare(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        square, place = images.letterbox(image, size)
+    def prepare(image: tf.Tensor, may_be_tile: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        place = images.place_of(image, info, whole, may_be_tile)
+        square = images.letterbox(image, place, size)
         parts = (place.offset, place.gain, place.limit)
         return square, tf.stack([tf.cast(tf.stack(part), tf.float32) for part in parts])
 
@@ -52,26 +53,33 @@ def signatures(
             padded[name] = tf.ensure_shape(values, [limit, *values.shape[1:]])
         return padded | {"num_detections": count, "truncated": cut_early | (tf.size(rows) > limit)}
 
-    def detect(batch: tf.Tensor, to_image: Callable[[tf.Tensor], tf.Tensor]) -> Outputs:
-        squares, places = tf.map_fn(
-            lambda item: prepare(to_image(item)), batch, fn_output_signature=(tf.uint8, tf.float32)
-        )
-        types = {"boxes": tf.float32, "scores": tf.float32, "classes": tf.int32}
-        types |= {"labels": tf.string, "num_detections": tf.int32, "truncated": tf.bool}
-        return tf.map_fn(finish, (*candidates(squares), places), fn_output_signature=types)
+    def signature(
+        spec: tf.TensorSpec, to_image: Callable[[tf.Tensor], tf.Tensor], may_be_tile: bool = False
+    ) -> tf.function:
+        def detect(batch: tf.Tensor) -> Outputs:
+            squares, places = tf.map_fn(
+                lambda item: prepare(to_image(item), may_be_tile),
+                batch,
+                fn_output_signature=(tf.uint8, tf.float32),
+            )
+            types = {"boxes": tf.float32, "scores": tf.float32, "classes": tf.int32}
+            types |= {"labels": tf.string, "num_detections": tf.int32, "truncated": tf.bool}
+            return tf.map_fn(finish, (*candidates(squares), places), fn_output_signature=types)
 
-    def signature(spec: tf.TensorSpec, to_image: Callable[[tf.Tensor], tf.Tensor]) -> tf.function:
-        return tf.function(lambda x: detect(x, to_image), input_signature=[spec], autograph=False)
+        return tf.function(detect, input_signature=[spec], autograph=False)
 
     pixels = tf.TensorSpec([None, None, None, config.channels], tf.uint8, "images")
     if info.takes_files:
-        default = signature(tf.TensorSpec([None], tf.string, "image_bytes"), images.decode)
+        files = tf.TensorSpec([None], tf.string, "image_bytes")
+        encoded = {
+            "serving_default": signature(files, images.decode),
+            "serving_tiles": signature(files, lambda f: tf.io.decode_png(f, 3), may_be_tile=True),
+        }
     else:  # REST carries no uint16.
         bands = tf.TensorSpec([None, None, None, info.served_bands], tf.float32, "bands")
-        default = signature(bands, lambda image: images.from_bands(image, config))
-    return {
-        "serving_default": default,
-        "serving_pixels": signature(pixels, tf.identity),
+        encoded = {"serving_default": signature(bands, lambda x: images.from_bands(x, config))}
+    return encoded | {
+        "serving_pixels": signature(pixels, tf.identity, may_be_tile=True),
         # The server's metadata has no room for the classes, input size and scale.
         "serving_info": tf.function(
             lambda anything: {"info": tf.fill(tf.shape(anything), info.for_export().as_json())},

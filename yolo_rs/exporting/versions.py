@@ -1,10 +1,12 @@
 """Numbered folders that appear only when they are complete."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
 from yolo_rs import files, runs
+from yolo_rs.datasets import history
 from yolo_rs.errors import UserError
 
 
@@ -18,8 +20,16 @@ def next_free(base: Path, marker: str) -> Path:
 
 
 @contextlib.contextmanager
-def writing(version: Path, info: runs.ModelInfo) -> Iterator[Path]:
-    """TF Serving loads any folder with an integer name, complete or not."""
+def writing(version: Path, run: runs.Run) -> Iterator[Path]:
+    """Yields the folder to write a run's export in, and then describes what was written.
+
+    TF Serving loads any folder with an integer name, complete or not.
+    """
     with files.atomically(version) as partial:
-        info.for_export().write(partial / runs.EXPORT_FILE)
+        (partial / runs.EXPORT_FILE).parent.mkdir(parents=True)
         yield partial
+        checksums = {path.name: runs.checksum(path) for path in partial.iterdir() if path.is_file()}
+        info = dataclasses.replace(run.info().for_export(), checksums=checksums)
+        info.write(partial / runs.EXPORT_FILE)
+        if stored := history.read(run.split_file):
+            history.write_for_export(stored, partial / runs.EXPORT_SPLIT_FILE)

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from yolo_rs.boxes import Array
-from yolo_rs.config import DEEP_STRETCH, parse_stretch
+from yolo_rs.config import ROBUST
 from yolo_rs.console import counted
+from yolo_rs.imagery import stretching
 
 RGB = ("red", "green", "blue")
 ALPHA = "alpha"
+# GDAL tags the fourth band of an 8-bit image as alpha, though it is often near infrared.
+DATA_TAGGED_ALPHA = "data tagged alpha"
 
 
 class Misfit(ValueError):
@@ -28,7 +30,10 @@ class Bands(NamedTuple):
         """The bands to read from an image whose bands have these roles."""
         data = data_bands(roles)
         has = f"it has {counted(len(data), 'band')}"
-        if self.expected and self.expected != len(data):
+        if self.expected and self.expected not in (
+            len(data),
+            len(data) - roles.count(DATA_TAGGED_ALPHA),
+        ):
             raise Misfit(
                 f"{has}, and the model was trained on bands {listed(self.indexes)} of "
                 f"{self.expected}; if it holds the same ones, name them with --bands"
@@ -39,6 +44,7 @@ class Bands(NamedTuple):
             return self.indexes
         if all(colour in roles for colour in RGB):
             return tuple(roles.index(colour) + 1 for colour in RGB)
+        data = tuple(i for i in data if roles[i - 1] != DATA_TAGGED_ALPHA)
         if len(data) in (1, 3) or self.for_show:
             return data[:3] if len(data) > 2 else data[:1]
         raise Misfit(
@@ -49,22 +55,20 @@ class Bands(NamedTuple):
     def limits(self, dtype: np.dtype, sample: Callable[[], Array]) -> Array | None:
         """The values that become 0 and 255 in each band, [2, bands or 1]. None leaves them.
 
-        `sample` gives valid pixels from all over the image, [bands, n].
+        `sample` gives rows of valid pixels from all over the image, [bands, n].
         """
         if self.stretch == "auto" and dtype == np.uint8:
             return None
-        low, high, is_share = parse_stretch(
-            DEEP_STRETCH if self.stretch == "auto" else self.stretch
-        )
-        if not is_share:
-            if dtype == np.uint8 and high > 255:
+        rule = ROBUST if self.stretch == "auto" else self.stretch
+        if fixed := stretching.fixed_limits(rule):
+            if dtype == np.uint8 and fixed[1] > 255:
                 raise Misfit(
-                    f"it has 8 bits, and the model stretches from {low:g} to {high:g}; "
+                    f"it has 8 bits, and the model stretches from {fixed[0]:g} to {fixed[1]:g}; "
                     "--stretch=auto takes it as it is"
                 )
-            return np.array([[low], [high]])
-        values = sample()
-        return np.percentile(values, [low, high], axis=1) if values.size else np.array([[0], [1]])
+            return np.array(fixed)[:, None]
+        values = np.clip(sample(), -1e30, 1e30).astype(np.float32)
+        return stretching.from_sample(values, rule) if values.size else np.array([[0], [1]])
 
 
 def data_bands(roles: Sequence[str]) -> tuple[int, ...]:
@@ -73,18 +77,3 @@ def data_bands(roles: Sequence[str]) -> tuple[int, ...]:
 
 def listed(indexes: Sequence[int]) -> str:
     return ",".join(map(str, indexes))
-
-
-def stretch(planes: Array, limits: Array | None) -> list[Array]:
-    """[bands, height, width] to uint8 planes."""
-    if limits is None:
-        return list(planes)
-    if planes.dtype not in (np.uint8, np.uint16, np.int16, np.float32, np.float64):
-        planes = planes.astype(np.float64)
-    result = []
-    for plane, low, high in zip(planes, *np.broadcast_to(limits, (2, len(planes))), strict=True):
-        gain = 255 / (high - low) if high > low else 0.0
-        if plane.dtype.kind == "f":  # OpenCV rounds through 32-bit integers, which would wrap.
-            plane = np.clip(plane, low, high)
-        result.append(cv2.addWeighted(plane, gain, plane, 0, -low * gain, dtype=cv2.CV_8U))
-    return result

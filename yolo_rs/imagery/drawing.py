@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from yolo_rs import files
+from yolo_rs import receipts
 from yolo_rs.boxes import Array
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.sources import open_image
@@ -82,5 +82,6 @@ def sheet(pictures: Sequence[Array], columns: int) -> Array:
 
 
 def save(path: Path, picture: Array) -> None:
-    with files.atomically(path) as partial:
-        Image.fromarray(picture).save(partial, quality=90)
+    with receipts.writing(path) as file:
+        kind = Image.registered_extensions()[path.suffix.lower()]
+        Image.fromarray(picture).save(file, kind, quality=90)

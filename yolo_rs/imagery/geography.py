@@ -2,15 +2,19 @@
 
 import dataclasses
 import functools
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import rasterio.warp
+import shapely
 from rasterio import Affine
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
+from rasterio.errors import CRSError
 
 from yolo_rs.boxes import Array
-from yolo_rs.errors import UserError
+from yolo_rs.errors import BadFile, UserError
 
 WGS84 = "EPSG:4326"
 _EARTH_CENTRED = "EPSG:4978"
@@ -30,6 +34,14 @@ def reproject(points: Array, source: CRS | str, target: CRS | str) -> Array:
             f"{str(target)[:40]} ({error}): correct the file's CRS."
         ) from None
     return moved.reshape(*points.shape[:-1], -1)
+
+
+def missing(image: str, needed_by: str) -> BadFile:
+    return BadFile(
+        image,
+        f"it has no georeference (a CRS and a transform), which {needed_by} needs; give it one "
+        "with gdalwarp or QGIS",
+    )
 
 
 def corners(boxes: Array) -> Array:
@@ -61,6 +73,20 @@ class Georeference:
         points = self.to_ground(grid * self.size, crs)
         return *points.min(axis=0), *points.max(axis=0)
 
+    @functools.cached_property
+    def lonlat_bounds(self) -> Any:
+        """The footprint in WGS 84, as a Shapely rectangle."""
+        return shapely.box(*self.footprint(WGS84))
+
+    def outline_on_earth(self, outline: Any) -> Any:
+        """A Shapely shape in pixels as one in WGS 84. Across the antimeridian it runs past 180."""
+        # A long, straight edge bends in another CRS.
+        outline = shapely.segmentize(outline, max(self.size) / 8)
+        points = self.to_ground(shapely.get_coordinates(outline), WGS84)
+        if len(points) and np.ptp(points[:, 0]) > 180:
+            points[:, 0] %= 360
+        return shapely.make_valid(shapely.set_coordinates(outline, points))
+
     def metres(self, boxes: Array) -> Array:
         """The width and height of each box on the ground, [n, 2]. No projection distorts them."""
         points = self.to_ground(corners(boxes)[:, [0, 1, 3]], _EARTH_CENTRED)
@@ -76,3 +102,37 @@ class Georeference:
     def resolution(self) -> float:
         """The side of a square of that pixel's area."""
         return float(np.sqrt(self.pixel_size.prod()))
+
+
+def _from_control_points(points: list[Any]) -> Affine | None:
+    """The affine transform that holds all the points to within a pixel, if there is one."""
+    pixels = np.array([(point.col, point.row, 1) for point in points], float).reshape(-1, 3)
+    ground = np.array([(point.x, point.y) for point in points], float).reshape(-1, 2)
+    matrix, _, rank, _ = np.linalg.lstsq(pixels, ground, rcond=None)
+    if rank < 3 or (transform := Affine(*matrix.T.ravel())).is_degenerate:
+        return None
+    return transform if np.abs(_apply(~transform, ground) - pixels[:, :2]).max() < 1 else None
+
+
+def _crs_beside(path: str) -> CRS | None:
+    """GDAL reads an image's world file, but not the .prj that goes with it."""
+    for ending in (".prj", ".PRJ"):
+        if (beside := Path(path).with_suffix(ending)).is_file():
+            try:
+                return CRS.from_wkt(beside.read_text("utf-8-sig", "replace").strip())
+            except CRSError:
+                return None
+    return None
+
+
+def georeference_of(file: rasterio.DatasetReader, path: str) -> Georeference | None:
+    """Where an open raster lies on the Earth, if it says."""
+    transform, (points, their_crs) = file.transform, file.gcps
+    if transform.is_identity and points:
+        transform = _from_control_points(points) or transform
+    if transform.is_identity or transform.is_degenerate:
+        return None
+    crs = file.crs or their_crs or _crs_beside(path)
+    if not (crs and (crs.is_geographic or crs.is_projected)):
+        return None
+    return Georeference(crs, transform, (file.width, file.height))

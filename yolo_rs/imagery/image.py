@@ -32,6 +32,8 @@ class Header(NamedTuple):
     roles: tuple[str, ...] = RGB  # One for each band.
     deep: bool = False  # Its values are not uint8.
     place: "Georeference | None" = None
+    orientation: int = 1  # EXIF's. `size` is already upright.
+    is_raster: bool = False  # GDAL reads it.
 
 
 class View(NamedTuple):
@@ -78,6 +80,7 @@ class Image:
 
     place: "Georeference | None" = None
     block_height = 1  # Reading fewer rows at a time than this saves no work.
+    random_access = True  # A window can be read without decoding all that comes before it.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -101,8 +104,14 @@ class Image:
         rows = max(1, round(height * (inner[3] - top) / (bottom - top)))
         return self._read(inner, columns, rows).padded(0, 0, width, height)
 
-    def letterbox(self, size: int) -> tuple[View, Letterbox]:
-        """The whole image on a grey square, and where it lies there."""
-        place = Letterbox.fit(*self.size, size)
+    def letterbox(self, size: int, scale: Array | None = None) -> tuple[View, Letterbox]:
+        """The whole image on a grey square, and where it lies there.
+
+        It fills the square, unless `scale` gives the input pixels for one of its own.
+        """
+        if scale is None:
+            place = Letterbox.fit(*self.size, size)
+        else:
+            place = Letterbox.at_scale(*self.size, size, scale)
         view = self._read((0, 0, *self.size), place.width, place.height)
         return view.padded(place.left, place.top, size, size), place

@@ -2,31 +2,50 @@
 
 import contextlib
 import functools
-import os
+import itertools
+import logging
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
+import cv2
 import numpy as np
 import rasterio
 from rasterio.enums import MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window as RasterWindow
 
-from yolo_rs.boxes import Array
+from yolo_rs import files
+from yolo_rs.boxes import Array, area
+from yolo_rs.errors import BadFile
 from yolo_rs.imagery import bands as rules
-from yolo_rs.imagery.geography import Georeference
+from yolo_rs.imagery import gdal_paths, geography, jpeg, stretching
 from yolo_rs.imagery.image import Header, Image, View, Window, view_of
-from yolo_rs.imagery.photos import UnreadableImage
 
 MAX_SIDE, MAX_BANDS = 500_000, 512
 # GDAL itself shrinks a window of more values than this, so that it is never whole in memory.
 MAX_VALUES = 2**26
 # GDAL's own default is a twentieth of the machine's memory.
 CACHE_BYTES = 256 * 2**20
-# The stretch comes from a grid of this many patches a side, each of this many pixels a side.
-_PATCHES, _PATCH = 12, 64
+# A larger scene is sampled in a grid of this many patches a side, each of this many pixels a side.
+_SAMPLED_WHOLE, _PATCHES, _PATCH = 2**24, 16, 128
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+warnings.filterwarnings("ignore", category=NodataShadowWarning)
+
+
+class _LostPixels(logging.Handler):
+    """GDAL only logs a warning for a hole in JPEG data. This keeps it for the thread that read."""
+
+    heard = threading.local()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if jpeg.LOST_PIXELS.search(message := record.getMessage()):
+            self.heard.message = message.rpartition(":")[2].strip()
+
+
+logging.getLogger("rasterio").addHandler(_LostPixels(logging.WARNING))
 
 
 def _role(colour: str, description: str | None) -> str:
@@ -34,14 +53,23 @@ def _role(colour: str, description: str | None) -> str:
     return named if named in (*rules.RGB, "nir") else colour
 
 
+@functools.lru_cache(4096)
+def _known_of(file: Hashable) -> dict[Hashable, Any]:
+    """What sampling has told of a file, so that each chip does not sample it again."""
+    return {}
+
+
 class Raster(Image):
+    _cache_bytes = CACHE_BYTES  # GDAL has one cache for the whole process.
+
     def __init__(self, path: str, bands: rules.Bands | None = None) -> None:
         """Without `bands` it gives only its header."""
         self.path = path
         with self._errors("it is not an image in a known format"):
-            self._file = file = rasterio.open(os.path.abspath(path))
+            self._file = file = rasterio.open(gdal_paths.plain(path))
         try:
             self.header = self._header()
+            self._allow_for_strips()
             self.place, self.block_height = self.header.place, file.block_shapes[0][0]
             if bands:
                 self._choose(bands)
@@ -55,40 +83,68 @@ class Raster(Image):
             inside = (
                 f"; make a VRT of one, such as {file.subdatasets[0]}" if file.subdatasets else ""
             )
-            raise UnreadableImage(self.path, f"it has no bands of its own{inside}")
+            raise BadFile(self.path, f"it has no bands of its own{inside}")
         if max(file.shape) > MAX_SIDE or file.count > MAX_BANDS:
             limit = f"{MAX_SIDE:,} pixels a side and {MAX_BANDS} bands"
-            raise UnreadableImage(self.path, f"it is past the limit of {limit}")
+            raise BadFile(self.path, f"it is past the limit of {limit}")
         if len(set(file.dtypes)) > 1:
-            raise UnreadableImage(self.path, "its bands are of several types, so give them one")
+            raise BadFile(self.path, "its bands are of several types, so give them one")
         if "complex" in file.dtypes[0]:
-            raise UnreadableImage(self.path, "its values are complex, so save their amplitude")
+            raise BadFile(self.path, "its values are complex, so save their amplitude")
         roles = tuple(map(_role, (colour.name for colour in file.colorinterp), file.descriptions))
+        roles = tuple(
+            rules.DATA_TAGGED_ALPHA if role == rules.ALPHA and not self._is_alpha(band) else role
+            for band, role in enumerate(roles, 1)
+        )
         self._palette = None
         if roles[0] == "palette":
             colours = file.colormap(1)
             self._palette = np.array([colours[i][:3] for i in range(len(colours))], np.uint8).T
-        on_earth = file.crs and (file.crs.is_geographic or file.crs.is_projected)
-        placed = on_earth and not (file.transform.is_identity or file.transform.is_degenerate)
-        place = Georeference(file.crs, file.transform, self.size) if placed else None
+        place = geography.georeference_of(file, self.path)
         if self._palette is not None:
-            return Header(self.size, place=place)
-        return Header(self.size, roles, file.dtypes[0] != "uint8", place)
+            return Header(self.size, place=place, is_raster=True)
+        return Header(self.size, roles, file.dtypes[0] != "uint8", place, is_raster=True)
+
+    def _allow_for_strips(self) -> None:
+        """A strip that does not fit GDAL's cache would be decoded again for each window."""
+        file, (rows, columns) = self._file, self._file.block_shapes[0]
+        strip = rows * columns * file.count * np.dtype(file.dtypes[0]).itemsize
+        Raster._cache_bytes = max(Raster._cache_bytes, strip + CACHE_BYTES // 2)
+        # GDAL shows one large, compressed strip of 8 bits as rows, which it can only read in order.
+        in_order = file.driver == "GTiff" and rows == 1 and file.compression
+        in_order = in_order and not file.get_tag_item("BLOCK_OFFSET_0_1", "TIFF", 1)
+        self.random_access = not (
+            in_order or strip > MAX_VALUES / 4 or file.driver in ("PNG", "JPEG")
+        )
+
+    def _once(self, question: Hashable, find: Callable[[], Any]) -> Any:
+        known = _known_of(files.identity(self.path))
+        if question not in known:
+            known[question] = find()
+        return known[question]
+
+    def _is_alpha(self, band: int) -> bool:
+        """A real alpha band is fully opaque nearly everywhere that it is not 0."""
+
+        def find() -> bool:
+            with self._errors():
+                rows = (self._file.read(band, window=_as_gdal(w))[::4] for w in self._patches(8))
+                values = np.concatenate([part[part > 0] for part in rows])
+            return not values.size or bool((values == values.max()).mean() > 0.5)
+
+        return self._once(band, find)
 
     def _choose(self, bands: rules.Bands) -> None:
         roles = self.header.roles
         try:
             self._indexes = bands.choose(roles)
-            # An alpha band that was asked for is data: GDAL calls most fourth bands alpha.
+            # An alpha band that was asked for is data.
             unused = (i for i, role in enumerate(roles, 1) if role == rules.ALPHA)
             self._alpha = next((i for i in unused if i not in self._indexes), None)
             dtype = np.dtype(self._file.dtypes[0] if self.header.deep else np.uint8)
-            kept = _limits_of(self.path, os.path.getmtime(self.path), bands)
-            if not kept:
-                kept.append(bands.limits(dtype, self._sample))
-            self._limits = kept[0]
+            self._limits = self._once(bands, lambda: bands.limits(dtype, self.sample))
         except rules.Misfit as error:
-            raise UnreadableImage(self.path, str(error)) from None
+            raise BadFile(self.path, str(error)) from None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -98,68 +154,104 @@ class Raster(Image):
         self._file.close()
 
     @contextlib.contextmanager
-    def _errors(self, reason: str) -> Iterator[None]:
+    def _errors(self, reason: str = "it is damaged or cut short") -> Iterator[None]:
+        _LostPixels.heard.message = None
         try:
-            with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES):
+            with rasterio.Env(GDAL_CACHEMAX=Raster._cache_bytes):
                 yield
-        except RasterioError as error:
+        except (RasterioError, UnicodeError) as error:
             detail = " ".join(str(error.__cause__ or error).split())
             said = "" if "not recognized" in detail else f" ({detail})"
-            raise UnreadableImage(self.path, reason + said) from None
+            raise BadFile(self.path, reason + said) from None
+        if _LostPixels.heard.message:
+            raise BadFile(self.path, f"{reason} ({_LostPixels.heard.message})")
 
-    def _values(self, window: Window, shape: tuple[int, int] | None) -> tuple[Array, Array | None]:
-        """The chosen bands, [bands, height, width], and where they hold data."""
-        file, (left, top, right, bottom) = self._file, window
-        where = {"window": RasterWindow(left, top, right - left, bottom - top), "out_shape": shape}
-        indexes = self._indexes if self._palette is None else (1,)
+    def _values(
+        self, indexes: Sequence[int], window: Window, shape: tuple[int, int] | None = None
+    ) -> tuple[Array, Array | None]:
+        """These bands, and where GDAL's masks give each data. Both are [bands, height, width]."""
+        file, where = self._file, {"window": _as_gdal(window), "out_shape": shape}
+        stored = indexes if self._palette is None else (1,)
         masks = []
-        with self._errors("it is damaged or cut short"):
+        with self._errors():
             resampling = Resampling.average if self._palette is None else Resampling.nearest
-            values = file.read(indexes, resampling=resampling, **where)
-            flags = file.mask_flag_enums[indexes[0] - 1]
+            values = file.read(stored, resampling=resampling, **where)
+            flags = {flag for index in stored for flag in file.mask_flag_enums[index - 1]}
             if self._alpha:
-                masks.append(file.read(self._alpha, **where) > 0)
-            elif MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
-                masks.append(file.read_masks(indexes[0], **where) > 0)
-        if file.nodata is not None:  # In one band alone, that value is only a dark or bright pixel.
-            whole = values.dtype.kind != "f" and file.nodata.is_integer()
-            masks.append((values != (int(file.nodata) if whole else file.nodata)).any(axis=0))
+                masks.append(file.read((self._alpha,), **where) > 0)
+            if flags != {MaskFlags.all_valid} and MaskFlags.alpha not in flags:
+                masks.append(file.read_masks(stored, **where) > 0)
         if values.dtype.kind == "f":
-            masks.append(np.isfinite(values).all(axis=0))
+            masks.append(np.isfinite(values).all(axis=0, keepdims=True))
         if self._palette is not None:
-            values = self._palette[np.subtract(self._indexes, 1)].take(values[0], 1, mode="clip")
-        return values, functools.reduce(np.logical_and, masks) if masks else None
+            values = self._palette[np.subtract(indexes, 1)].take(values[0], 1, mode="clip")
+        if not masks:
+            return values, None
+        return values, np.broadcast_to(functools.reduce(np.logical_and, masks), values.shape)
 
-    def _sample(self) -> Array:
-        """Valid pixels from all over the scene, [bands, n]."""
+    def _patches(self, count: int) -> Iterator[Window]:
+        """Windows in a grid all over the scene, from top to bottom."""
+        width, height = self.size
+        across, down = (
+            np.unique(
+                np.linspace(0, max(0, side - _PATCH), min(count, side // _PATCH + 1), dtype=int)
+            )
+            for side in self.size
+        )
+        for y, x in itertools.product(down.tolist(), across.tolist()):
+            yield x, y, min(x + _PATCH, width), min(y + _PATCH, height)
 
-        def pixels(window: Window, shape: tuple[int, int] | None = None) -> Array:
-            values, valid = self._values(window, shape)
-            return values.reshape(len(values), -1) if valid is None else values[:, valid]
+    def sample(self) -> Array:
+        """Rows of valid pixels of the chosen bands from all over the scene, [bands, n]."""
+
+        def rows(window: Window, step: int, shape: tuple[int, int] | None = None) -> Array:
+            values, valid = self._values(self._indexes, window, shape)
+            values = values[:, ::step]
+            if valid is None:
+                return values.reshape(len(values), -1)
+            return values[:, valid[:, ::step].all(axis=0)]
 
         width, height = self.size
-        if width * height <= 4 * (_PATCHES * _PATCH) ** 2:
-            return pixels((0, 0, width, height))
-        across, down = (
-            np.linspace(0, max(0, side - _PATCH), _PATCHES).astype(int) for side in self.size
+        everything = 0, 0, width, height
+        if width * height <= min(_SAMPLED_WHOLE, MAX_VALUES // len(self._indexes)):
+            sample = rows(everything, stretching.row_step(width * height))
+        else:
+            sample = np.hstack([rows(window, 4) for window in self._patches(_PATCHES)])
+        if sample.shape[1] >= min(width * height // 16, _PATCH**2):
+            return sample
+        # It is nearly all nodata, or one band is.
+        values, valid = self._values(
+            self._indexes, everything, (min(height, 2048), min(width, 2048))
         )
-        patches = [
-            pixels((x, y, min(x + _PATCH, width), min(y + _PATCH, height)))
-            for y in down
-            for x in across
-        ]
-        if sum(patch.shape[1] > 0 for patch in patches) < _PATCHES:  # It is nearly all nodata.
-            return pixels((0, 0, width, height), (min(height, 2048), min(width, 2048)))
-        return np.hstack(patches)
+        if valid is None or not valid.any():
+            return sample
+        return values[:, valid[valid.any(axis=(1, 2))].all(axis=0)]
 
     def _read(self, window: Window, width: int, height: int) -> View:
         count = (window[2] - window[0]) * (window[3] - window[1])
         too_many = count * len(self._indexes) > MAX_VALUES and count > width * height
-        values, valid = self._values(window, (height, width) if too_many else None)
-        return view_of(rules.stretch(values, self._limits), valid, width, height)
+        values, valid = self._values(self._indexes, window, (height, width) if too_many else None)
+        # In one band alone, the nodata value is only a dark or a bright pixel.
+        valid = None if valid is None else np.asarray(valid.any(axis=0))
+        return view_of(stretching.to_8_bits(values, self._limits), valid, width, height)
+
+    def shares_with_data(self, window: Window, boxes: Array) -> Array:
+        """How much of each box lies on data. It reads every band of the window, so damage shows."""
+        left, top, right, bottom = window
+        indexes, missing = rules.data_bands(self.header.roles), np.zeros(len(boxes))
+        boxes = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int)
+        rows = min(max(self.block_height, 256), 1024)
+        columns = max(256, MAX_VALUES // 4 // rows // len(indexes))
+        for y, x in itertools.product(range(top, bottom, rows), range(left, right, columns)):
+            cell = x, y, min(x + columns, right), min(y + rows, bottom)
+            valid = self._values(indexes, cell)[1]
+            if valid is not None and (gaps := ~valid.any(axis=0)).any():
+                sums = cv2.integral(np.asarray(gaps, np.uint8))
+                x1, y1, x2, y2 = (np.clip(boxes, cell[:2] * 2, cell[2:] * 2) - cell[:2] * 2).T
+                missing += sums[y2, x2] - sums[y1, x2] - sums[y2, x1] + sums[y1, x1]
+        return 1 - missing / np.maximum(area(boxes), 1)
 
 
-@functools.lru_cache(4096)
-def _limits_of(path: str, changed: float, bands: rules.Bands) -> list[Array | None]:
-    """A place to keep a scene's stretch, so that each chip does not sample it again."""
-    return []
+def _as_gdal(window: Window) -> RasterWindow:
+    left, top, right, bottom = window
+    return RasterWindow(left, top, right - left, bottom - top)

@@ -8,11 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from yolo_rs import files
 from yolo_rs.boxes import PAD_VALUE, Array, Letterbox
-from yolo_rs.errors import UserError
+from yolo_rs.errors import BadFile
 from yolo_rs.files import PathLike
 from yolo_rs.imagery import bands as rules
-from yolo_rs.imagery import photos
+from yolo_rs.imagery import decoded, photos, stretching
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.image import Cutout, Header, Image, View, Window, resize, view_of
 
@@ -20,8 +21,6 @@ Source: TypeAlias = PathLike | Array | Cutout
 
 # Of a larger file, only this much is hashed, in pieces from all over it.
 _DIGEST_BYTES, _DIGEST_PIECES = 2**29, 64
-# The stretch of an array comes from about this many of its pixels.
-SAMPLE_PIXELS = 2**20
 
 
 class InMemory(Image):
@@ -46,15 +45,14 @@ class InMemory(Image):
             planes = planes[:1]
 
         def sample() -> Array:
-            step = int((planes[0].size / SAMPLE_PIXELS) ** 0.5) + 1
-            values = planes[:, ::step, ::step].reshape(len(planes), -1)
+            values = planes[:, :: stretching.row_step(planes[0].size)].reshape(len(planes), -1)
             return values[:, np.isfinite(values).all(axis=0)]
 
         try:
             planes = planes[np.subtract(self._bands.choose([""] * len(planes)), 1)]
             return planes, self._bands.limits(planes.dtype, sample)
         except rules.Misfit as error:
-            raise photos.UnreadableImage(self._name, str(error)) from None
+            raise BadFile(self._name, str(error)) from None
 
     def _read(self, window: Window, width: int, height: int) -> View:
         part = np.s_[window[1] : window[3], window[0] : window[2]]
@@ -63,11 +61,13 @@ class InMemory(Image):
         planes, limits = self._planes
         planes = np.ascontiguousarray(planes[:, part[0], part[1]])
         valid = np.asarray(np.isfinite(planes).all(axis=0)) if planes.dtype.kind == "f" else None
-        return view_of(rules.stretch(planes, limits), valid, width, height)
+        return view_of(stretching.to_8_bits(planes, limits), valid, width, height)
 
 
 class Photo(InMemory):
     """A photograph, which is decoded only when its pixels are first needed."""
+
+    random_access = False
 
     def __init__(self, path: PathLike, bands: Bands) -> None:
         super().__init__(path, bands)
@@ -93,7 +93,7 @@ def _from_array(source: Array, bands: Bands) -> InMemory:
         wanted = "numbers, [height, width, bands]"
     else:
         return InMemory("An array", bands, np.ascontiguousarray(array))
-    raise UserError(f"An image is {array.dtype} of shape {array.shape}: give {wanted}.")
+    raise BadFile("An array", f"it is {array.dtype} of shape {array.shape}; give {wanted}")
 
 
 def name_of(source: Source) -> str:
@@ -102,18 +102,22 @@ def name_of(source: Source) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "an array"
 
 
-def open_image(source: Source, bands: Bands) -> Image:
-    """The whole image that `source` is, or is a part of. The caller closes it."""
+def open_image(source: Source, bands: Bands, revisited: bool = False) -> Image:
+    """The whole image that `source` is, or is a part of. The caller closes it.
+
+    With `revisited`, a large image that can only be decoded whole is kept for the next time.
+    """
     if isinstance(source, Cutout):
         source = source.path
     if not isinstance(source, str | os.PathLike):
         return _from_array(source, bands)
     try:
-        return Photo(source, bands)
+        image: Image = Photo(source, bands)
     except photos.NotAPhoto:
         from yolo_rs.imagery.rasters import Raster  # GDAL takes a while to load.
 
-        return Raster(os.fspath(source), bands)
+        image = Raster(os.fspath(source), bands)
+    return decoded.kept((files.identity(source), bands), image) if revisited else image
 
 
 def raster_header(path: str) -> Header | None:
@@ -141,14 +145,9 @@ def _digest(path: str) -> str:
 
 
 def probe(path: str) -> tuple[Header, str]:
-    """Proves that a file reads to its end. Returns its header and a digest of it."""
-    if not (header := raster_header(path)):
-        size, digest = photos.probe(path)
-        return Header(size), digest
-    width, height = header.size
-    with contextlib.closing(open_image(path, Bands(stretch="0,1", for_show=True))) as image:
-        image.read((max(0, width - 8), max(0, height - 8), width, height), 1, 1)
-    return header, _digest(path)
+    """A file's header and a digest of it. A photograph is also proved to be whole."""
+    header = raster_header(path)
+    return (header, _digest(path)) if header else photos.probe(path)
 
 
 def chip(image: Image, cutout: Cutout, size: int) -> Array:
@@ -161,10 +160,10 @@ def chip(image: Image, cutout: Cutout, size: int) -> Array:
 
 
 def glance(
-    source: Source, boxes: Array, longest: int, window: Window | None = None
+    source: Source, boxes: Array, longest: int, window: Window | None = None, revisited: bool = True
 ) -> tuple[Array, Array]:
     """An RGB picture of at most this size for people to look at, and `boxes` in its pixels."""
-    with contextlib.closing(open_image(source, Bands(for_show=True))) as image:
+    with contextlib.closing(open_image(source, Bands(for_show=True), revisited)) as image:
         window = window or (source.window if isinstance(source, Cutout) else (0, 0, *image.size))
         left, top = window[:2]
         right, bottom = np.minimum(window[2:], image.size).tolist()

@@ -3,7 +3,10 @@
 import dataclasses
 import functools
 import os
+import re
 import warnings
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyogrio
@@ -13,32 +16,56 @@ from rasterio.crs import CRS
 
 from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
+from yolo_rs.imagery import gdal_paths
 from yolo_rs.imagery.geography import WGS84, Georeference, corners, reproject
 from yolo_rs.imagery.image import Outline
+
+# A layer or file of one of these names outlines the ground that was labelled.
+_AREA_NAME = re.compile(r"(?i)(.*[_ -])?(aois?|area.of.interest|study.?area|label+ed.?area)")
 
 
 @dataclasses.dataclass
 class Layer:
     shapes: Array  # Of Shapely geometries.
     fields: dict[str, Array]
-    crs: CRS | None  # Without one, it is taken to be the scene's.
-    skipped: int  # Features whose geometry is missing or cannot be read.
+    crs: CRS | None = None  # Without one, it is taken to be the scene's.
+    name: str = ""
+    skipped: int = 0  # Features whose geometry is missing or cannot be read.
+
+    @classmethod
+    def of(
+        cls, shapes: Any, fields: dict[str, Array], crs: CRS | None = None, name: str = ""
+    ) -> "Layer":
+        """Without the features that have no geometry."""
+        shapes = np.asarray(shapes, object)
+        real = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
+        if real.any() and (not crs or crs.is_geographic):
+            # GeoJSON counts as degrees unless it says otherwise, and is often in metres. A file
+            # that says nothing is often in degrees.
+            in_degrees = (np.abs(shapely.total_bounds(shapes)) <= [360, 90] * 2).all()
+            crs = (crs or CRS.from_user_input(WGS84)) if in_degrees else None
+        fields = {key: values[real] for key, values in fields.items()}
+        return cls(shapes[real], fields, crs, name, int((~real).sum()))
+
+    @property
+    def is_area(self) -> bool:
+        return bool(_AREA_NAME.fullmatch(self.name))
 
     @functools.cached_property
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
 
     @functools.cached_property
-    def lonlat_bounds(self) -> Outline:
-        if not self.crs:
-            return shapely.box(-360, -90, 360, 90)
-        points = reproject(corners(shapely.bounds(self.shapes)), self.crs, WGS84)
+    def bounds(self) -> Outline:
+        """In WGS 84, or without a CRS in its own numbers."""
+        points = corners(shapely.bounds(self.shapes))
+        points = reproject(points, self.crs, WGS84) if self.crs else points
         return shapely.multipoints(points.reshape(-1, 2)).envelope
 
     def on(self, place: Georeference) -> tuple[Array, Array]:
         """The indices of the features that touch a scene, and their shapes in its pixels."""
         # Far from its own zone a projection fails, so distant scenes are never projected.
-        if not self.lonlat_bounds.intersects(shapely.box(*place.footprint(WGS84))):
+        if self.crs and not self.bounds.intersects(place.lonlat_bounds):
             return np.zeros(0, int), self.shapes[:0]
         rows = np.sort(self._tree.query(shapely.box(*place.footprint(self.crs))))
         shapes = shapely.transform(self.shapes[rows], lambda xy: place.to_pixels(xy, self.crs))
@@ -47,26 +74,20 @@ class Layer:
 
 
 def read(path: str) -> list[Layer]:
-    """Each layer that has features, without those that have no geometry."""
-    layers = []
+    """Each layer that can have geometry. The only layer of a file is named for the file."""
+    layers, source = [], gdal_paths.plain(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # Of open rings, repeated ids and such.
-            for name, kind in pyogrio.list_layers(os.path.abspath(path)):
-                if kind is None:
-                    continue
-                meta, _, wkb, columns = pyogrio.raw.read(os.path.abspath(path), name, force_2d=True)
+            names = [name for name, kind in pyogrio.list_layers(source) if kind is not None]
+            for name in names:
+                meta, _, wkb, columns = pyogrio.raw.read(source, name, force_2d=True)
                 shapes = shapely.from_wkb(wkb, on_invalid="fix")
-                real = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
                 if not np.isfinite(shapely.get_coordinates(shapes)).all():
                     raise UserError(f"{path} has a coordinate that is no number: correct it.")
-                if not real.any():
-                    continue
                 crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
-                # GeoJSON counts as degrees unless it says otherwise, and is often in metres.
-                if crs and crs.is_geographic and np.abs(shapely.total_bounds(shapes)).max() > 360:
-                    crs = None
-                fields = {k: v[real] for k, v in zip(meta["fields"], columns, strict=True)}
-                layers.append(Layer(shapes[real], fields, crs, int((~real).sum())))
+                crs = crs if crs and (crs.is_geographic or crs.is_projected) else None
+                fields = dict(zip(meta["fields"], columns, strict=True))
+                layers.append(Layer.of(shapes, fields, crs, name if names[1:] else Path(path).stem))
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         cause = str(error).partition("; It might help")[0]
         raise UserError(
@@ -76,29 +97,30 @@ def read(path: str) -> list[Layer]:
 
 
 class AreaOfInterest:
-    def __init__(self, path: str) -> None:
-        self.path = path = os.path.expanduser(path)
-        if not os.path.isfile(path):
-            raise UserError(f"--aoi={path} is not a file: name a GeoJSON, GeoPackage or shapefile.")
-        self._layers = read(path)
-        if not any(shapely.area(shapely.make_valid(layer.shapes)).any() for layer in self._layers):
-            raise UserError(f"--aoi={path} holds no polygon: draw the area as one or more.")
-        for layer in self._layers:  # A long, straight edge bends in another CRS.
-            layer.shapes = shapely.segmentize(
-                layer.shapes, shapely.length(layer.shapes) / 64 + 1e-9
+    def __init__(self, layers: list[Layer], name: str) -> None:
+        self.name = name
+        if not any(shapely.area(shapely.make_valid(layer.shapes)).any() for layer in layers):
+            raise UserError(f"{name} holds no polygon: draw the area of interest as one or more.")
+        # A long, straight edge bends in another CRS.
+        self._layers = [
+            dataclasses.replace(
+                layer,
+                shapes=shapely.segmentize(layer.shapes, shapely.length(layer.shapes) / 64 + 1e-9),
             )
+            for layer in layers
+            if len(layer.shapes)
+        ]
 
-    def outline(self, image: str, place: Georeference | None) -> Outline:
+    @classmethod
+    def read(cls, path: str) -> "AreaOfInterest":
+        """All the layers of a file, unless some are named as the area."""
+        if not os.path.isfile(path := os.path.expanduser(path)):
+            raise UserError(f"--aoi={path} is not a file: name a GeoJSON, GeoPackage or shapefile.")
+        layers = read(path)
+        return cls([layer for layer in layers if layer.is_area] or layers, f"--aoi={path}")
+
+    def outline(self, place: Georeference) -> Outline:
         """What of an image lies in the area. It may be empty."""
-        if not place:
-            raise no_georeference(image, "--aoi")
         shapes = np.concatenate([layer.on(place)[1] for layer in self._layers])
         shapes = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
         return shapely.union_all(shapes[shapely.area(shapes) > 0]) & shapely.box(0, 0, *place.size)
-
-
-def no_georeference(image: str, needs: str, otherwise: str = "") -> UserError:
-    return UserError(
-        f"{image} has no georeference (a CRS and a transform), which {needs} needs: give it one "
-        f"with gdalwarp or QGIS{otherwise}."
-    )

@@ -1,21 +1,26 @@
 """Detection over many files: finding them, writing results and drawing pictures."""
 
 import collections
+import io
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from yolo_rs import console, files
-from yolo_rs.errors import UserError
-from yolo_rs.imagery import drawing, photos, sources
+from yolo_rs import console, receipts
+from yolo_rs.errors import BadFile, UserError
+from yolo_rs.imagery import discovery, drawing, photos, sources
 from yolo_rs.imagery.image import Cutout
 from yolo_rs.imagery.sources import Source
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
 from yolo_rs.inference.outputs import WRITERS, Results
+
+if TYPE_CHECKING:
+    from yolo_rs.imagery.geography import Georeference
 
 MAP_SUFFIXES = (".gpkg", ".geojson")
 SUFFIXES = (*WRITERS, *MAP_SUFFIXES)
@@ -24,31 +29,46 @@ OVERVIEW = 4096
 # This many pixels round an area of interest are read too, so that objects on its edge are whole.
 AOI_MARGIN = 256
 
+# Each image that is to be searched, or the part of it that is, or why it cannot be.
+Inputs: TypeAlias = dict[str, Source | BadFile]
 
-def find_images(places: list[str], skip: Path | None = None) -> list[str]:
-    """The files named, and the images in and below the folders named, except in `skip`."""
-    images, skipped = [], skip and os.path.realpath(skip)
+_PASSED_OVER = {
+    discovery.UNLISTABLE: "this folder may not be listed",
+    discovery.UNSUPPORTED: "its format is not supported, so convert it to GeoTIFF, PNG or JPEG",
+}
+
+
+def find_images(places: list[str]) -> Inputs:
+    """The files named, and the images in and below the folders named."""
+    found, own, seen = Inputs(), list[str](), set[str]()
+
+    def passed_over(reason: str, path: str) -> None:
+        if reason in _PASSED_OVER:
+            found[path] = BadFile(path, _PASSED_OVER[reason])
+        elif photos.is_image(path):
+            own.append(path)
+
     for place in places:
         if not os.path.exists(place):
             raise UserError(f"{place} does not exist: name images, or folders of them.")
-        if not os.path.isdir(place):
-            images.append(place)
-        for parent, folders, names in os.walk(place):
-            visible = (f for f in sorted(folders) if not f.startswith((".", "__MACOSX")))
-            folders[:] = [
-                f for f in visible if os.path.realpath(os.path.join(parent, f)) != skipped
-            ]
-            images += [
-                os.path.join(parent, name) for name in sorted(names) if photos.is_image(name)
-            ]
-    if not images:
+        if os.path.isdir(place):
+            found |= {
+                p: p for p in filter(photos.is_image, discovery.walk(place, passed_over, seen))
+            }
+        else:
+            found[place] = place
+    if own:
+        console.say(
+            f"Passed over {console.counted(len(own), 'picture')} of ours, such as {own[0]}."
+        )
+    if not found:
         raise UserError(
             f"No image is in {', '.join(places)}: looked for {' '.join(photos.SUFFIXES)}."
         )
-    return list(dict.fromkeys(images))
+    return found
 
 
-def picture_paths(images: list[str], folder: Path) -> dict[str, Path]:
+def picture_paths(images: Inputs, folder: Path) -> dict[str, Path]:
     """Where each image is drawn. The images' own folders are kept, so that no two collide."""
     common = os.path.commonpath([os.path.dirname(os.path.abspath(image)) for image in images])
     paths = {image: folder / os.path.relpath(image, common) for image in images}
@@ -58,45 +78,58 @@ def picture_paths(images: list[str], folder: Path) -> dict[str, Path]:
             paths[image] = path.with_name(path.name + ".jpg")
         if os.path.realpath(paths[image]) in inputs:
             raise UserError(f"--draw={folder} would overwrite {image}: name another folder.")
+    receipts.require_replaceable(*paths.values())
     return paths
 
 
-def check_output(output: Path | None, images: list[str], aoi: str) -> None:
-    if not output:
-        return
-    if output.exists() and any(os.path.exists(p) and output.samefile(p) for p in (aoi, *images)):
+def check_output(output: Path, inputs: list[str]) -> None:
+    if output.exists() and any(os.path.exists(p) and output.samefile(p) for p in inputs):
         raise UserError(f"--output={output} is one of the inputs: name another file.")
-    if output.suffix.lower() in MAP_SUFFIXES:
-        from yolo_rs.inference import maps  # GDAL takes a while to load.
-
-        maps.check(output, images)
+    receipts.require_replaceable(output)
 
 
-def within_area(images: list[str], aoi: str) -> dict[str, Source]:
-    """The part of each image that lies in an area of interest, if any does."""
+def _georeference(image: str, needed_by: str) -> "Georeference":
+    from yolo_rs.imagery import geography  # GDAL takes a while to load.
+
+    header = sources.raster_header(image)
+    if not (header and header.place):
+        raise geography.missing(image, needed_by)
+    try:
+        header.place.footprint(geography.WGS84)
+    except UserError as error:
+        raise BadFile(image, str(error).rstrip(".")) from None
+    return header.place
+
+
+def on_the_ground(images: Inputs, needed_by: str, aoi: str) -> Inputs:
+    """Marks the images that have no georeference. With `aoi`, keeps only what lies in it."""
     from yolo_rs.imagery import outlines, vectors
 
-    area, parts = vectors.AreaOfInterest(aoi), dict[str, Source]()
-    for image in images:
+    area, parts = vectors.AreaOfInterest.read(aoi) if aoi else None, Inputs()
+    for image, source in images.items():
         try:
-            header = sources.raster_header(image)
-        except photos.UnreadableImage:
-            parts[image] = image  # It is named when its turn comes.
-            continue
-        outline = area.outline(image, header.place if header else None)
-        if header and outline.area:
+            place = None if isinstance(source, BadFile) else _georeference(image, needed_by)
+        except BadFile as error:
+            place, source = None, error
+        if not (place and area):
+            parts[image] = source
+        elif (outline := area.outline(place)).area:
             around = np.add(outlines.window_of(outline), [-AOI_MARGIN] * 2 + [AOI_MARGIN] * 2)
-            left, top, right, bottom = np.clip(around, 0, header.size * 2).tolist()
+            left, top, right, bottom = np.clip(around, 0, place.size * 2).tolist()
             parts[image] = Cutout(image, (left, top, right, bottom), outline)
     if not parts:
         raise UserError(f"--aoi={aoi} touches no scene: check the CRS of both.")
+    if outside := [image for image in images if image not in parts]:
+        console.say(
+            f"Outside --aoi: {console.counted(len(outside), 'scene')}, such as {outside[0]}."
+        )
     return parts
 
 
 def _draw(image: str, found: Detections, path: Path) -> None:
     longest = max(found.image_size)
     pixels, boxes = sources.glance(
-        image, found.boxes, longest if longest <= 2 * OVERVIEW else OVERVIEW
+        image, found.boxes, longest if longest <= 2 * OVERVIEW else OVERVIEW, revisited=False
     )
     drawing.save(path, drawing.draw(pixels, boxes, found.classes, found.names, found.scores))
 
@@ -109,30 +142,30 @@ def _write(results: Results, names: tuple[str, ...], output: Path | None) -> Non
 
         maps.write(results, output)
     else:
-        with (
-            files.atomically(output) as partial,
-            partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-        ):
-            WRITERS[output.suffix.lower()](results, names, file)
+        with receipts.writing(output) as file:
+            text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+            WRITERS[output.suffix.lower()](results, names, text)
+            text.detach()
 
 
 def detect_files(
     detector: Detector,
-    images: Mapping[str, Source],
+    images: Inputs,
     score: float,
     output: Path | None,
     drawn: dict[str, Path],
 ) -> int:
-    """Writes to `output`, or as CSV to standard output. Returns 1 if a file was unreadable."""
+    """Writes to `output`, or as CSV to standard output. Returns 1 if an input was unusable."""
     counts: collections.Counter[str] = collections.Counter()
     failed: list[str] = []
+    undrawn: list[str] = []
 
     def results() -> Iterator[tuple[str, Detections]]:
         stream = detector.stream(list(images.values()), score)
         if len(images) > 1 and (output or not sys.stdout.isatty()):
             stream = console.track(stream, len(images), "Detecting")
         for image, found in zip(images, stream, strict=True):
-            if isinstance(found, photos.UnreadableImage):
+            if isinstance(found, BadFile):
                 if len(failed) == len(images) - 1:  # An earlier output is worth more than none.
                     raise found
                 console.say(f"error: {found}")
@@ -140,7 +173,11 @@ def detect_files(
                 continue
             counts.update(found.labels.tolist())
             if image in drawn:
-                _draw(image, found, drawn[image])
+                try:
+                    _draw(image, found, drawn[image])
+                except UserError as error:
+                    console.say(f"error: {error}")
+                    undrawn.append(image)
             yield image, found
 
     _write(results(), detector.classes, output)
@@ -149,4 +186,4 @@ def detect_files(
         len(images), "image"
     )
     console.say(f"Found {listed} in {done}.")
-    return int(bool(failed))
+    return int(bool(failed or undrawn))

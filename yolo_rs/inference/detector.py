@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from yolo_rs import console, machine
-from yolo_rs.boxes import Array, Letterbox, area
+from yolo_rs.boxes import Letterbox, area
 from yolo_rs.config import Viewing
-from yolo_rs.errors import UserError
+from yolo_rs.errors import BadFile, UserError
+from yolo_rs.imagery import policy
 from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, View
-from yolo_rs.imagery.photos import UnreadableImage
 from yolo_rs.imagery.sources import Source, name_of, open_image
 from yolo_rs.inference import scanning
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.runners import BATCH, Kept, Runner
 from yolo_rs.inference.tiling import Grid
-from yolo_rs.inference.viewing import bands_for, overlap_for, scale_for
 from yolo_rs.runs import ModelInfo
 
 if TYPE_CHECKING:
@@ -38,15 +37,16 @@ class _Whole(NamedTuple):
     view: View
     letterbox: Letterbox
     place: "Georeference | None"
+    name: str
+    shown: policy.Presentation
 
 
 class _Tiled(NamedTuple):
     source: Source
-    scale: Array
-    reason: str
+    shown: policy.Presentation
 
 
-_Prepared: TypeAlias = _Whole | _Tiled | UnreadableImage
+_Prepared: TypeAlias = _Whole | _Tiled | BadFile
 
 
 class Detector:
@@ -55,8 +55,8 @@ class Detector:
     def __init__(self, runner: Runner, info: ModelInfo, viewing: Viewing | None = None) -> None:
         self.runner, self.info, self.classes = runner, info, info.classes
         self._viewing = viewing or Viewing()
-        self._bands = bands_for(self._viewing, info)
-        self._said: set[str] = set()
+        self._bands = policy.bands_for(info, self._viewing)
+        self._said: set[tuple[bool, str]] = set()
 
     @overload
     def __call__(self, images: Source, score: float = ...) -> Detections: ...
@@ -72,7 +72,7 @@ class Detector:
         sources: Sequence[Source] = images if many else [images]  # type: ignore[assignment, list-item]
         results = []
         for result in self.stream(sources, score):
-            if isinstance(result, UnreadableImage):
+            if isinstance(result, BadFile):
                 raise result
             results.append(result)
         return results if many else results[0]
@@ -83,8 +83,8 @@ class Detector:
         self.runner(np.zeros((1, size, size, self.info.config.channels), np.uint8), 1.0)
 
     def stream(
-        self, images: Iterable[Source], score: float = DEFAULT_SCORE
-    ) -> Iterator[Detections | UnreadableImage]:
+        self, images: Iterable[Source | BadFile], score: float = DEFAULT_SCORE
+    ) -> Iterator[Detections | BadFile]:
         """Yields a result for each image in turn, in flat memory. A bad file yields its error."""
         if not 0 <= score <= 1:
             raise UserError(f"The score {score} is not allowed: it must be from 0 to 1.")
@@ -98,18 +98,42 @@ class Detector:
                 else:
                     yield self._scan(item, score) if isinstance(item, _Tiled) else item
 
-    def _prepare(self, source: Source) -> _Prepared:
+    def _prepare(self, source: Source | BadFile) -> _Prepared:
+        if isinstance(source, BadFile):
+            return source
         try:
             with contextlib.closing(open_image(source, self._bands)) as image:
-                if tiling := scale_for(self._viewing, self.info, image, isinstance(source, Cutout)):
-                    return _Tiled(source, *tiling)
-                return _Whole(*image.letterbox(self.info.config.image_size), image.place)
-        except Misfit as error:
-            return UnreadableImage(name_of(source), str(error))
-        except UnreadableImage as error:
+                # A photograph's size would decode it, and its longer side decides alone.
+                size = image.size if image.place else (image.longest,) * 2
+                is_part = isinstance(source, Cutout)
+                shown = policy.present(self.info, size, image.place, is_part, self._viewing)
+                if shown.tiled:
+                    return _Tiled(source, shown)
+                view, letterbox = image.letterbox(self.info.config.image_size, shown.scale)
+                return _Whole(view, letterbox, image.place, name_of(source), shown)
+        except BadFile as error:
             return error
+        except (Misfit, UserError) as error:
+            return BadFile(name_of(source), str(error).rstrip("."))
 
-    def _read_ahead(self, images: Iterable[Source]) -> Iterator[_Prepared]:
+    def _announce(self, name: str, shown: policy.Presentation) -> None:
+        """Says each way of showing an image once."""
+        if shown.scale is None or (shown.tiled, shown.reason) in self._said:
+            return
+        self._said.add((shown.tiled, shown.reason))
+        how = f"at {shown.scale.prod() ** 0.5:.3g} times its scale, {shown.reason}"
+        if shown.tiled:
+            size, overlap = (
+                self.info.config.image_size,
+                policy.overlap_for(self.info, self._viewing),
+            )
+            console.say(
+                f"Scanning {name} in tiles of {size} px that overlap by {overlap:.0%}, {how}."
+            )
+        else:
+            console.say(f"Showing {name} {how}.")
+
+    def _read_ahead(self, images: Iterable[Source | BadFile]) -> Iterator[_Prepared]:
         if isinstance(images, list) and len(images) == 1:  # A thread would only add its own cost.
             yield self._prepare(images[0])
             return
@@ -124,6 +148,7 @@ class Detector:
 
     def _in_source(self, kept: Kept, item: _Whole) -> Detections:
         (boxes, scores, classes), letterbox = kept, item.letterbox
+        self._announce(item.name, item.shown)
         size = (letterbox.source_width, letterbox.source_height)
         found = Detections(
             letterbox.to_source(boxes), scores, classes, self.classes, size, item.place
@@ -131,23 +156,18 @@ class Detector:
         # A box without area lay wholly in the padding.
         return found.where((area(found.boxes) > 0) & scanning.mostly_valid(boxes, item.view.valid))
 
-    def _scan(self, item: _Tiled, score: float) -> Detections | UnreadableImage:
-        config, overlap = self.info.config, overlap_for(self._viewing, self.info)
+    def _scan(self, item: _Tiled, score: float) -> Detections | BadFile:
+        config, overlap = self.info.config, policy.overlap_for(self.info, self._viewing)
         cutout = item.source if isinstance(item.source, Cutout) else None
-        if item.reason not in self._said:
-            self._said.add(item.reason)
-            console.say(
-                f"Scanning {name_of(item.source)} in tiles of {config.image_size} px that overlap "
-                f"by {overlap:.0%}, at {item.scale.prod() ** 0.5:.3g} times its scale, "
-                f"{item.reason}."
-            )
+        self._announce(name_of(item.source), item.shown)
+        assert item.shown.scale is not None
         try:
-            with contextlib.closing(open_image(item.source, self._bands)) as image:
+            with contextlib.closing(open_image(item.source, self._bands, bool(cutout))) as image:
                 window = cutout.window if cutout else (0, 0, *image.size)
-                grid = Grid(window, item.scale, config.image_size, overlap)
+                grid = Grid(window, item.shown.scale, config.image_size, overlap)
                 outline = cutout.outline if cutout else None
                 kept = scanning.scan(self.runner, image, grid, config.channels, outline, score)
                 found = Detections(*kept, self.classes, image.size, image.place)
-        except UnreadableImage as error:
+        except BadFile as error:
             return error
         return found.where(area(found.boxes) > 0).within(cutout)

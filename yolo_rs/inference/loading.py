@@ -1,5 +1,6 @@
 """Opens a run, an export, a server or the shipped model as a `Detector`."""
 
+import threading
 import typing
 from pathlib import Path
 
@@ -8,7 +9,10 @@ from yolo_rs.config import Precision, Viewing
 from yolo_rs.errors import UserError
 from yolo_rs.files import PathLike
 from yolo_rs.inference.detector import Detector
-from yolo_rs.inference.runners import Runner
+from yolo_rs.inference.runners import Runner, Shapes
+
+# Keras keeps the precision of new layers in a global, and names them from a global count.
+_building = threading.Lock()
 
 
 def is_server(model: PathLike | None) -> bool:
@@ -32,20 +36,33 @@ def find_model(model: PathLike | None) -> tuple[Path, runs.ModelInfo]:
     raise UserError(f"The model {model} {problem}: name a folder that `train` or `export` wrote.")
 
 
+def _require_shapes(shapes: Shapes, info: runs.ModelInfo, folder: Path) -> None:
+    described = Shapes(info.config.image_size, info.config.channels, len(info.classes))
+    for name, real, said in zip(Shapes._fields, shapes, described, strict=True):
+        if real != said:
+            cause = f"its network's {name} is {real}, and its description says {said}"
+            raise runs.damaged(folder, cause)
+
+
 def _runner(folder: Path, info: runs.ModelInfo, precision: Precision) -> Runner:
     in_int8 = folder == runs.SHIPPED_RUN and precision == "auto"
     if (litert := runs.SHIPPED_INT8 if in_int8 else folder / runs.LITERT_FILE).is_file():
         from yolo_rs.inference.runners.litert import LiteRTRunner
 
-        return LiteRTRunner(litert, info.config.nms_iou)
-    if not (folder / runs.RUN_FILE).is_file():
-        from yolo_rs.inference.runners.saved_model import SavedModelRunner
+        runner = LiteRTRunner(info.verified(folder, litert.name), info.config.nms_iou)
+        _require_shapes(runner.shapes, info, folder)
+        return runner
+    with _building:
+        if not (folder / runs.RUN_FILE).is_file():
+            from yolo_rs.inference.runners.saved_model import SavedModelRunner
 
-        return SavedModelRunner(folder)
-    from yolo_rs.inference.runners.network import NetworkRunner
-    from yolo_rs.networks.weights import load_network
+            saved = SavedModelRunner(info.verified(folder, "saved_model.pb").parent)
+            _require_shapes(saved.shapes, info, folder)
+            return saved
+        from yolo_rs.inference.runners.network import NetworkRunner
+        from yolo_rs.networks.weights import load_network
 
-    return NetworkRunner.folded(load_network(runs.Run(folder)), info.config, precision)
+        return NetworkRunner.folded(load_network(runs.Run(folder)), info.config, precision)
 
 
 def load(

@@ -1,71 +1,77 @@
 """Detections as map features, in GeoPackage or GeoJSON."""
 
 import errno
+import io
 from pathlib import Path
 
 import numpy as np
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
 
-from yolo_rs import console, files
+from yolo_rs import console, receipts
 from yolo_rs.errors import UserError
-from yolo_rs.imagery import geography, photos, sources, vectors
+from yolo_rs.imagery import geography
+from yolo_rs.imagery.geography import Georeference
 from yolo_rs.inference.outputs import Results
 
 FIELDS = ["label", "score", "width_m", "height_m", "image"]
 
 
-def check(path: Path, images: list[str]) -> None:
-    """Before the long work: every image is on the map, and nobody's layers would be lost."""
-    for image in images:
-        try:
-            header = sources.raster_header(image)
-        except photos.UnreadableImage:
-            continue  # It is named when its turn comes.
-        if not (header and header.place):
-            raise vectors.no_georeference(image, path.suffix, ", or write pixels to a .csv file")
-    if path.exists() and path.stat().st_size:
-        try:
-            layers = pyogrio.list_layers(path)
-            found = pyogrio.read_info(path, layer=0)
-            ours = len(layers) == 1 and (not found["features"] or [*found["fields"]] == FIELDS)
-        except (DataSourceError, DataLayerError):
-            ours = False
-        if not ours:
-            raise UserError(f"--output={path} holds other data than detections: name a new file.")
+def _can_hold(crs: CRS, place: Georeference) -> bool:
+    """Far from its own zone a projection fails, or no longer leads back to the same pixel."""
+    corners = geography.corners(np.array([[0, 0, *place.size]]))
+    try:
+        return bool(
+            np.abs(place.to_pixels(place.to_ground(corners, crs), crs) - corners).max() < 0.1
+        )
+    except UserError:
+        return False
+
+
+def _common_crs(places: list[Georeference], path: Path) -> CRS | str:
+    if not places:
+        return geography.WGS84
+    first = places[0].crs
+    others = [place for place in places if place.crs != first]
+    if not all(_can_hold(first, place) for place in others):
+        console.say(f"The scenes lie too far apart for one projection. {path} is in WGS 84.")
+        return geography.WGS84
+    if others:
+        console.say(f"The scenes' CRSs differ. {path} is in that of the first.")
+    return first
 
 
 def write(results: Results, path: Path) -> None:
     """GeoJSON is in WGS 84, as RFC 7946 asks. A GeoPackage is in the first scene's CRS."""
     is_json = path.suffix.lower() == ".geojson"
-    crs, rings, others = None, [np.zeros((0, 4, 2))], False
+    scenes = [(image, found, found.place) for image, found in results if found.place]
+    crs = geography.WGS84 if is_json else _common_crs([place for *_, place in scenes], path)
+    rings = [np.zeros((0, 4, 2))]
     rows = [[np.zeros(0, kind) for kind in (object, float, float, float, object)]]
-    for image, found in results:
-        assert found.place
-        crs = crs or found.place.crs
-        others |= found.place.crs != crs
+    for image, found, place in scenes:
         if len(found):
-            target = geography.WGS84 if is_json else crs
-            rings.append(found.place.to_ground(geography.corners(found.boxes), target))
+            rings.append(place.to_ground(geography.corners(found.boxes), crs))
             labels, scores = found.labels.astype(object), found.scores.astype(float).round(5)
             name = np.full(len(found), image.encode(errors="replace").decode(), object)
-            rows.append([labels, scores, *found.place.metres(found.boxes).round(2).T, name])
-    if others and not is_json:
-        console.say(f"The scenes' CRSs differ. {path} is in that of the first.")
+            rows.append([labels, scores, *place.metres(found.boxes).round(2).T, name])
     shapes = shapely.orient_polygons(shapely.polygons(np.concatenate(rings)))
-    with files.atomically(path) as partial:
-        try:
-            pyogrio.raw.write(
-                str(partial.absolute()),
-                shapely.to_wkb(shapes),
-                [*map(np.concatenate, zip(*rows, strict=True))],
-                FIELDS,
-                layer=path.stem if is_json else "detections",
-                driver="GeoJSON" if is_json else "GPKG",
-                geometry_type="Polygon",
-                crs=geography.WGS84 if is_json or not crs else crs.to_wkt(),
-                layer_options={"RFC7946": "YES", "COORDINATE_PRECISION": "8"} if is_json else None,
-            )
-        except (DataSourceError, DataLayerError) as error:
-            raise OSError(errno.EIO, str(error), str(path)) from None
+    # GDAL writes into memory, since on a disk it can miss that the last bytes found no room.
+    content = io.BytesIO()
+    try:
+        pyogrio.raw.write(
+            content,
+            shapely.to_wkb(shapes),
+            [*map(np.concatenate, zip(*rows, strict=True))],
+            FIELDS,
+            layer=path.stem.encode(errors="replace").decode() if is_json else "detections",
+            driver="GeoJSON" if is_json else "GPKG",
+            geometry_type="Polygon",
+            crs=CRS.from_user_input(crs).to_wkt(),
+            layer_options={"RFC7946": "YES", "COORDINATE_PRECISION": "8"} if is_json else None,
+        )
+    except (DataSourceError, DataLayerError) as error:
+        raise OSError(errno.EIO, str(error), str(path)) from None
+    with receipts.writing(path) as file:
+        file.write(content.getbuffer())

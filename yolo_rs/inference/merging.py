@@ -4,11 +4,12 @@ Two boxes from two tiles are one object if they agree on the ground that both ti
 whether a seam cuts either, and boxes from one tile are never joined, so neighbours stay apart.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array, common, paired_iou, sides
+from yolo_rs.boxes import Array, BoxIndex, area, common, sides
 from yolo_rs.inference.tiling import Grid
 
 # A box may be cut if it ends within this many input pixels, plus this share of its side, of a seam.
@@ -42,25 +43,45 @@ def _cuts(found: Found, grid: Grid) -> tuple[Array, Array]:
     return cut, covered
 
 
-def _pairs(found: Found, frames: Array, tiles: Array) -> Array:
-    """Pairs of boxes that may be one object, likeliest first."""
-    import shapely
+def _as_seen_from(
+    found: Found, members: Array, across: int, down: int, grid: Grid
+) -> tuple[Array, Array]:
+    """Which of these boxes the tile so far from their own also saw, and the part that it saw.
 
-    # A row of tiles at a time, with the rows that reach into it, so that no tree grows large.
-    order = np.argsort(frames[:, 1], kind="stable")
-    tops, size, near = frames[order, 1], frames[0, 3] - frames[0, 1], []
-    for top in np.unique(tops):
-        first, last, reach = np.searchsorted(tops, [top, top + 1, top + size])
-        shapes = shapely.box(*found.boxes[order[first:reach]].T)
-        near.append(order[first + shapely.STRtree(shapes).query(shapes[: last - first])])
-    a, b = np.hstack(near)
-    keep = (tiles[a] < tiles[b]) & (found.classes[a] == found.classes[b])
-    a, b = a[keep], b[keep]
-    shared = common(frames[a], frames[b])
-    iou = paired_iou(common(found.boxes[a], shared), common(found.boxes[b], shared))
-    same = np.flatnonzero(iou > SAME_IOU)
-    order = np.argsort(-(iou * found.scores[a] * found.scores[b])[same], kind="stable")
-    return np.stack([a, b], axis=1)[same[order]]
+    Each class is moved to a place of its own, so that only boxes of one class overlap.
+    """
+    columns = found.columns[members] + across
+    members = members[(columns >= 0) & (columns < len(grid.across.starts))]
+    frames = grid.frames(found.columns[members] + across, found.rows[members] + down)
+    parts = common(found.boxes[members], frames).astype(np.float64)
+    parts[:, 1::2] += found.classes[members, None] * (grid.down.length + 2 * grid.size)
+    seen = area(parts) > 0
+    return members[seen], parts[seen]
+
+
+def _pairs(found: Found, grid: Grid) -> Array:
+    """Pairs of boxes that may be one object, likeliest first."""
+    reach = [
+        int((np.searchsorted(starts, starts + grid.size) - np.arange(len(starts))).max()) - 1
+        for starts in (grid.across.starts, grid.down.starts)
+    ]
+    # A row of tiles at a time, so that no index grows large.
+    order = np.argsort(found.rows, kind="stable")
+    in_row = np.split(order, np.searchsorted(found.rows[order], range(1, len(grid.down.starts))))
+    pairs = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+    for down, across in itertools.product(range(reach[1] + 1), range(-reach[0], reach[0] + 1)):
+        if (down, across) <= (0, 0):  # Each two tiles meet once.
+            continue
+        for upper, lower in zip(in_row, in_row[down:], strict=False):
+            a, ours = _as_seen_from(found, upper, across, down, grid)
+            b, theirs = _as_seen_from(found, lower, -across, -down, grid)
+            if len(a) and len(b):
+                i, j, iou = BoxIndex(theirs, SAME_IOU).near(ours)
+                same = found.columns[a[i]] + across == found.columns[b[j]]
+                pairs.append((a[i][same], b[j][same], iou[same]))
+    a, b, iou = map(np.concatenate, zip(*pairs, strict=True))
+    order = np.argsort(-(iou * found.scores[a] * found.scores[b]), kind="stable")
+    return np.stack([a, b], axis=1)[order]
 
 
 def _groups(pairs: Array, tiles: Array) -> Array:
@@ -84,15 +105,14 @@ def _groups(pairs: Array, tiles: Array) -> Array:
 
 def merge(found: Found, grid: Grid) -> tuple[Array, Array, Array]:
     """Boxes, scores and classes, best first. Time grows in proportion to their number."""
-    frames = grid.frames(found.columns, found.rows)
-    found = found._replace(boxes=common(found.boxes, frames))
+    found = found._replace(boxes=common(found.boxes, grid.frames(found.columns, found.rows)))
     cut, covered = _cuts(found, grid)
     keep = ~covered & (sides(found.boxes) > 0).all(axis=1)
-    found, frames, cut = Found(*(values[keep] for values in found)), frames[keep], cut[keep]
+    found, cut = Found(*(values[keep] for values in found)), cut[keep]
     if not len(cut):
         return found.boxes, found.scores, found.classes
     tiles = found.rows * len(grid.across.starts) + found.columns
-    groups = _groups(_pairs(found, frames, tiles), tiles)
+    groups = _groups(_pairs(found, grid), tiles)
 
     count = groups.max() + 1
     scores, classes = np.zeros(count, np.float32), np.zeros(count, int)

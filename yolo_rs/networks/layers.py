@@ -60,8 +60,9 @@ def _mish_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
 
 @functools.cache
 def _compiled_mish() -> Callable[[Tensor], Tensor]:
-    flat = {"jit_compile": True, "autograph": False, "reduce_retracing": True}
-    forward, backward = tf.function(_mish, **flat), tf.function(_mish_gradient, **flat)
+    forward, backward = (
+        backend.compiled(f, reduce_retracing=True) for f in (_mish, _mish_gradient)
+    )
 
     @tf.custom_gradient
     def mish(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from yolo_rs import backend
 from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
 from yolo_rs.networks.blocks import convolutions
@@ -59,6 +60,7 @@ def transfer(arrays: dict[str, Array], model: keras.Model) -> Transfer:
 
 def load_network(run: Run, arrays: dict[str, Array] | None = None) -> keras.Model:
     """A run's network with its best weights, or with these."""
+    backend.require_unforked()
     info, arrays = run.info(), arrays or run.weights()
     model = build_network(info.config, len(info.classes))
     if fresh := transfer(arrays, model).fresh:

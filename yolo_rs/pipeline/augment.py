@@ -14,6 +14,8 @@ VIEW_DRAWS, COLOUR_DRAWS, MOSAIC_DRAWS = 10, 3, 2
 MIN_VISIBLE = 0.3
 # The class of such a box, and of padding, which is a box of zeros.
 UNTAUGHT = -1
+# The class of a box round many objects, inside which nothing is background.
+CROWD_REGION = -2
 
 
 class Sample(NamedTuple):
@@ -80,7 +82,7 @@ def clip(sample: Sample, window: Tensor) -> Sample:
     boxes = ops.minimum(ops.maximum(sample.boxes, low), high)
     inside = _area(boxes) > 0
     taught = inside & (_area(boxes) >= MIN_VISIBLE * _area(sample.boxes))
-    classes = ops.where(taught, sample.classes, UNTAUGHT)
+    classes = ops.where(taught, sample.classes, ops.minimum(sample.classes, UNTAUGHT))
     return Sample(sample.image, ops.where(inside[:, None], boxes, 0.0), classes)
 
 

@@ -1,6 +1,5 @@
 """Decoded training images, in an order that follows from the seed alone."""
 
-import collections
 import contextlib
 import functools
 import threading
@@ -10,11 +9,11 @@ import numpy as np
 
 from yolo_rs.boxes import Array, Letterbox
 from yolo_rs.config import Config
-from yolo_rs.datasets.record import NORMAL, Record
+from yolo_rs.datasets.record import CROWD, NORMAL, Record
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.image import Image
-from yolo_rs.pipeline.augment import UNTAUGHT
+from yolo_rs.pipeline.augment import CROWD_REGION, UNTAUGHT
 
 # This share of crops is placed at random, so that the network also sees empty ground.
 RANDOM_CROPS = 0.2
@@ -32,10 +31,7 @@ class Source:
         self._bands = Bands(tuple(map(int, config.bands)), config.stretch)
         # Every image comes as often as any other, so keeping the first beats keeping the latest.
         self.cache: dict[int, tuple[Array, Array, Array]] = {}
-        self._chips_of = collections.defaultdict(list)
-        for index, record in enumerate(records):
-            if record.cutout:
-                self._chips_of[record.image].append(index)
+        self._has_chips = any(record.cutout for record in records)
         self._lock = threading.Lock()
         self._order = functools.lru_cache(4)(self._shuffle)
         pairs = [(c, i) for i, r in enumerate(records) for c in {*r.classes[r.kinds == NORMAL]}]
@@ -56,7 +52,8 @@ class Source:
         pixels, boxes = record.at_input(image, self._config.image_size)
         if self._config.crop_size:
             pixels = cv2.sepFilter2D(pixels, -1, _SHARPEN, _SHARPEN)
-        classes = np.where(record.kinds == NORMAL, record.classes, UNTAUGHT).astype(np.int32)
+        others = np.where(record.kinds >= CROWD, CROWD_REGION, UNTAUGHT)
+        classes = np.where(record.kinds == NORMAL, record.classes, others).astype(np.int32)
         return pixels, boxes, classes
 
     def load(self, index: int) -> tuple[Array, Array, Array]:
@@ -64,22 +61,14 @@ class Source:
         if index in self.cache:
             return self.cache[index]
         record = self.records[index]
-        with contextlib.closing(sources.open_image(record.image, self._bands)) as image:
+        with contextlib.closing(
+            sources.open_image(record.image, self._bands, bool(record.cutout))
+        ) as image:
             sample = self._sample(image, record)
-            # A photograph is decoded whole, so all its chips are cut while it is open.
-            siblings = (
-                self._chips_of.get(record.image, ()) if isinstance(image, sources.Photo) else ()
-            )
-            for other in siblings:
-                if other not in self.cache and len(self.cache) < self.capacity:
-                    self._keep(other, self._sample(image, self.records[other]))
-        self._keep(index, sample)
-        return sample
-
-    def _keep(self, index: int, sample: tuple[Array, Array, Array]) -> None:
         with self._lock:
             if len(self.cache) < self.capacity:
                 self.cache[index] = sample
+        return sample
 
     def choose(self, position: int, part: int) -> tuple[int, Array, Array]:
         """A record's index and its `Framing`. Parts 1 to 3 complete a mosaic."""
@@ -88,7 +77,7 @@ class Source:
         index = int(random.integers(len(self.records))) if part else self.index_at(position)
         wanted = None
         # Most of a scene is background, which would crowd out the objects.
-        seeks = (config.crop_size or self._chips_of) and len(self._pairs)
+        seeks = (config.crop_size or self._has_chips) and len(self._pairs)
         if seeks and random.random() >= RANDOM_CROPS:
             chosen = np.searchsorted(self._chances, random.random() * self._chances[-1])
             wanted, index = self._pairs[chosen].tolist()

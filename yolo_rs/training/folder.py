@@ -1,26 +1,24 @@
 """Decides whether a run starts, goes on, is finished, or does not belong in its folder."""
 
 import contextlib
-import dataclasses
-import json
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from yolo_rs import console, files
+from yolo_rs import console, files, receipts
 from yolo_rs.config import Config
-from yolo_rs.datasets import splits
+from yolo_rs.datasets import history
 from yolo_rs.errors import UserError
-from yolo_rs.runs import ModelInfo, Run
+from yolo_rs.runs import Run, is_run
+from yolo_rs.training.preparing import Job
 
 # These say where and on what a run works, and not what it learns. The split is compared itself.
 _INCIDENTAL = {
     "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
     "train_share", "workdir", "precision", "cache_mb", "pretrained", "label_field", "aoi",
-    "checkpoint_steps", "checkpoint_minutes",
+    "unlabelled", "checkpoint_steps", "checkpoint_minutes",
 }  # fmt: skip
 _LENGTH = {"steps", "minutes"}
 # These may have to change for a stopped run to go on, after NaN or for lack of memory.
@@ -34,15 +32,18 @@ def check_place(config: Config) -> None:
     if config.data and not config.workdir and run.folder.resolve().is_relative_to(data):
         raise UserError(f"{run.folder} would lie inside the data set: give --workdir elsewhere.")
     files.require_writable(run.folder, "workdir")
-    if run.folder.is_dir() and not run.info_file.exists():
+    if run.folder.is_dir() and not is_run(run.folder):
         ours = [run.best_weights, run.final_weights, run.history_file, run.checkpoints, run.report]
-        for path in (*ours, run.export, run.split_file, run.settings_file):
+        for path in (
+            *ours,
+            run.export,
+            run.events,
+            run.info_file,
+            run.split_file,
+            run.settings_file,
+        ):
             if path.exists():
                 raise UserError(f"{path} is in the way and is not a run's: give another --workdir.")
-
-
-def has_work(run: Run) -> bool:
-    return run.best_weights.exists() or run.has_checkpoint()
 
 
 @contextlib.contextmanager
@@ -59,37 +60,42 @@ def claim(run: Run) -> Iterator[None]:
     try:
         for folder in (run.folder, run.checkpoints, run.report, run.export):
             for left in folder.glob(".partial-*"):
-                shutil.rmtree(left) if left.is_dir() else left.unlink()
+                files.remove(left)
         yield
     finally:
         lock.release()
 
 
-def as_begun(config: Config) -> Config:
-    """A run that began on whole images goes on with them."""
-    run = Run(config.run_folder)
-    whole = has_work(run) and run.info().config.whole and not config.scale
-    return dataclasses.replace(config, whole=True) if whole else config
+def make_way_for_report(run: Run) -> None:
+    """Moves an earlier report aside if someone has changed it."""
+    if any(receipts.obstacle(path) for path in run.report.glob("[!.]*") if path.is_file()):
+        console.say(
+            f"The earlier report is now {run.report.rename(receipts.free_name(run.report))}."
+        )
 
 
 def what_it_learns(config: Config) -> dict[str, Any]:
     return {name: value for name, value in vars(config).items() if name not in _INCIDENTAL}
 
 
-def is_finished(run: Run, info: ModelInfo, split: splits.Split) -> bool:
+def is_finished(run: Run, job: Job) -> bool:
     """Compares a run that has work with what is now asked for, and refuses what differs."""
-    stored = run.info()
+    stored, info = run.info(), job.info
 
     def refuse(difference: str) -> UserError:
         return UserError(f"{run.folder} holds a run with {difference}: give another --workdir.")
 
     if stored.classes != info.classes:
         raise refuse(f"the classes {', '.join(stored.classes)}, not {', '.join(info.classes)}")
-    if run.split_file.exists():
-        old, new = json.loads(run.split_file.read_bytes()), splits.as_stored(split)
-        for side in new:
-            if differing := sorted(old[side].items() ^ new[side].items()):
-                raise refuse(f"other {side} images, {differing[0][0]} among them")
+    if old := history.read(run.split_file):
+        was, listed = old.images, job.history.images
+        # A validation image that has gone changes nothing that the run learns.
+        for side, differing in (
+            ("train", was["train"].items() ^ listed["train"].items()),
+            ("val", listed["val"].items() - was["val"].items()),
+        ):
+            if differing:
+                raise refuse(f"other {side} images, {min(differing)[0]} among them")
     before, now = what_it_learns(stored.config), what_it_learns(info.config)
     changed = {
         name: f"--{name}={before[name]}, not {now[name]}"

@@ -33,11 +33,11 @@ def run_training(config: Config, started: float) -> dict[str, Any]:
             return {}
 
         folder.check_place(config)
-        if config.init and not folder.has_work(run) and not runs.locate(config.init).exists():
+        if config.init and not run.has_work() and not runs.locate(config.init).exists():
             raise UserError(f"--init={config.init} does not exist: name a run or a .weights file.")
-        job = prepare(folder.as_begun(config))
+        job = prepare(config)
         stack.enter_context(folder.claim(run))
-        if folder.has_work(run) and folder.is_finished(run, job.info, job.split):
+        if run.has_work() and folder.is_finished(run, job):
             console.say(
                 f"{run.folder} is already finished. To train again, give another --workdir."
             )

@@ -31,13 +31,13 @@ VALIDATION_GAP = 20
 
 def _validation_in_steps(job: Job) -> float:
     """What one validation costs, from the rule that a forward pass is a third of an update."""
-    config, imagery, pixels = job.info.config, job.info.imagery, 0.0
+    config, pixels = job.info.config, 0.0
     for record in job.split.val:
         left, top, right, bottom = record.window
-        tiled = record.cutout or max(record.size) > imagery.whole_up_to
+        scale = record.presentation(job.info).scale
         # Tiles overlap, so they see the ground about twice.
-        ground = 2 * (right - left) * (bottom - top) * imagery.scale_for(record.place).prod()
-        pixels += max(config.image_size**2, ground if tiled else 0)
+        ground = 0 if scale is None else 2 * (right - left) * (bottom - top) * scale.prod()
+        pixels += max(config.image_size**2, ground)
     return pixels / config.train_size**2 / config.batch_size / 3
 
 
@@ -100,10 +100,10 @@ class Loop:
         try:
             self._batch = next(stream)
         except tf.errors.OpError as error:
-            if "UnreadableImage: " not in error.message:
+            if "BadFile: " not in error.message:
                 raise
             self._save()
-            raise UserError(error.message.split("UnreadableImage: ")[1].split("\n")[0]) from None
+            raise UserError(error.message.split("BadFile: ")[1].split("\n")[0]) from None
         waited, progress = time.monotonic() - began, budget.progress()
         figures = self.update(*self._batch, rate)
         if not math.isfinite(figures["loss/total"]):
@@ -127,13 +127,12 @@ class Loop:
         if done == 1:
             self._compile_seconds = seconds
         else:
-            self.state.step_seconds += seconds
-            budget.pace += (seconds - budget.pace) / min(done - 1, 20)
+            budget.count_step(seconds)
         # The final weights are scored, and perhaps earlier and better ones too. The export and
         # the report cost a little less than compiling did.
         passes = 2 if self.state.best_step else 1
         budget.reserve = 1.1 * passes * self._validation_cost() + 0.9 * self._compile_seconds + 2
-        if done == 3:
+        if done == 4:
             self._announce(budget.time_left())
 
     def _validation_cost(self) -> float:

@@ -11,6 +11,7 @@ from yolo_rs.config import Config
 from yolo_rs.networks import decoding
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.pipeline.assign import Targets
+from yolo_rs.pipeline.augment import CROWD_REGION
 
 LAMBDA_COORD, LAMBDA_NOOBJ = 5.0, 0.5
 # Darknet's iou_normalizer of 0.07 scales a hand-written gradient and does not carry over.
@@ -57,18 +58,23 @@ def ciou(a: Corners, b: Corners) -> Tensor:
     return iou - apart / 4 / (ops.square(width) + ops.square(height) + _EPSILON) - alpha * shape
 
 
-def best_iou(predicted: Tensor, boxes: Tensor) -> Tensor:
+def best_iou(predicted: Tensor, boxes: Tensor, crowds: Tensor) -> Tensor:
     """Each prediction's highest IoU with a box of its image, [batch, predictions].
+
+    One that lies mostly inside a box that `crowds` marks gets 1, as scoring ignores it too.
 
     It goes box by box, as far as the last real one, so memory does not grow with their number.
     """
     corners = ops.unstack(ops.stop_gradient(predicted), 4, axis=-1)
+    own_area = (corners[2] - corners[0]) * (corners[3] - corners[1])
     numbers = ops.arange(1, ops.shape(boxes)[1] + 1, dtype="int32")
     last = ops.max(ops.where(boxes[..., 2] > 0, numbers, 0))
 
     def include(i: Tensor, best: Tensor) -> Tensor:
         box = ops.unstack(ops.take(boxes, i, axis=1)[:, None], 4, axis=-1)
-        return ops.maximum(best, _iou_and_union(corners, box)[0])
+        iou, union = _iou_and_union(corners, box)
+        in_crowd = ops.take(crowds, i, axis=1)[:, None] & (2 * iou * union > own_area)
+        return ops.maximum(best, ops.where(in_crowd, 1.0, iou))
 
     return ops.stop_gradient(ops.fori_loop(0, last, include, ops.zeros_like(corners[0])))
 
@@ -111,7 +117,10 @@ def detection_loss(raw: Tensor, targets: Targets, config: Config) -> dict[str, T
     shields, threshold = targets.boxes, config.ignore_iou
     if threshold == 1:
         shields, threshold = ops.where(targets.classes[..., None] < 0, shields, 0.0), 0.5
-    far = best_iou(decoding.decode_boxes(raw, priors), shields) <= threshold
+    far = (
+        best_iou(decoding.decode_boxes(raw, priors), shields, targets.classes == CROWD_REGION)
+        <= threshold
+    )
     background = far & (ops.reshape(answers, (batch, predictions)) == 0)
 
     def over_background(per_prediction: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ def _for_each_shape(update: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not backend.ON_TENSORFLOW:
         return update
-    return backend.tf.function(update, jit_compile=True, autograph=False)
+    return backend.compiled(update)
 
 
 def _decayed_and_clipped(gradient: Tensor, weight: Tensor, decay: float, limit: float) -> Tensor:

@@ -1,34 +1,61 @@
 """Reads a run's data, and settles everything that depends on it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from yolo_rs import console, runs
 from yolo_rs.config import Config
-from yolo_rs.datasets import Record, fitting, load_dataset, splits, summary
+from yolo_rs.datasets import Record, fitting, history, load_dataset, splits, summary
 from yolo_rs.errors import UserError
+
+_SPLIT_SETTINGS = ("train_split", "val_split", "resplit", "train_share", "seed")
 
 
 class Job(NamedTuple):
     info: runs.ModelInfo
     split: splits.Split
     samples: list[Record]  # The training images, with large ones as chips.
+    history: history.History
     title: str  # For the report.
+    notes: dict[str, Any]  # What was repaired in the data, or left out of it.
+
+
+def _earlier(config: Config, run: runs.Run, begun: runs.ModelInfo | None) -> history.History | None:
+    """What the weights that training starts from have seen."""
+    if begun:
+        same_split = all(getattr(config, k) == getattr(begun.config, k) for k in _SPLIT_SETTINGS)
+        return history.read(run.split_file) if same_split else None
+    return history.of_model(runs.locate(config.init)) if config.init else None
 
 
 def prepare(config: Config) -> Job:
-    dataset = load_dataset(config)
+    run = runs.Run(config.run_folder)
+    begun = run.info() if run.has_work() else None
+    dataset, earlier = load_dataset(config), _earlier(config, run, begun)
     dataset.require_images()
-    split = splits.choose(dataset, config)
+    split = splits.choose(dataset, config, earlier)
     synthetic = config.dataset == "demo" and not config.data
     if synthetic:
         console.say(f"The demo's scenes, in {dataset.root}, are synthetic: yolo_rs drew them.")
-    plan = fitting.plan(config, split.train)
-    for line in summary.sentences(summary.summarise(dataset, split, plan)):
+    for side, records in (("training", split.train), ("validation", split.val)):
+        if not any(record.has_targets for record in records):
+            raise UserError(
+                f"The {side} images hold only difficult or crowd boxes, which are not trained on "
+                "or scored: clear `difficult` or `iscrowd` (CVAT sets it on every mask)."
+                if any(len(record.boxes) for record in records)
+                else f"The {side} images hold no box: add labels, or cut anew with --resplit."
+            )
+    plan = (
+        fitting.as_begun(config, begun, split.train) if begun else fitting.plan(config, split.train)
+    )
+    found = summary.summarise(dataset, split, plan)
+    for line in summary.sentences(found):
         console.say(line)
-    if not any(len(record.boxes) for record in split.val):
-        raise UserError(
-            "The validation images hold no box: add labels, or cut anew with --resplit."
-        )
     config = fitting.with_anchors(plan.config, plan.samples)
-    title = f"{config.name} on {'synthetic ' * synthetic}validation images{dataset.bounds_in_words}"
-    return Job(runs.ModelInfo(config, dataset.classes, plan.imagery), split, plan.samples, title)
+    return Job(
+        runs.ModelInfo(config, dataset.classes, plan.imagery),
+        split,
+        plan.samples,
+        history.after(split.train, split.val, earlier),
+        f"{config.name} on {'synthetic ' * synthetic}validation images{dataset.caveats}",
+        found["notes"],
+    )

@@ -1,6 +1,8 @@
 """How far a run has come, and the learning rate there."""
 
+import collections
 import dataclasses
+import statistics
 import time
 
 from yolo_rs.config import Config
@@ -41,7 +43,19 @@ class Budget:
         self._seconds = 60 * (config.minutes or 0)
         self._state, self._origin = state, started - state.seconds
         self.pace = 0.0  # Seconds for one update.
+        self._recent: collections.deque[float] = collections.deque(maxlen=21)
         self.reserve = 0.0  # Seconds for the last validation, the report and the export.
+
+    def count_step(self, seconds: float) -> None:
+        """Takes in the time of one update.
+
+        XLA compiles again whenever a batch has a new count of boxes, which can take as long as a
+        thousand steps. The pace is therefore a median, and waits until it has three times.
+        """
+        self._recent.append(seconds)
+        if len(self._recent) >= 3:
+            self.pace = statistics.median_low(self._recent)
+        self._state.step_seconds += min(seconds, 10 * (self.pace or min(self._recent)))
 
     def elapsed(self) -> float:
         return time.monotonic() - self._origin

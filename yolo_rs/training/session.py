@@ -10,7 +10,7 @@ from yolo_rs.exporting.saved_model import export
 from yolo_rs.inference.detector import Detector
 from yolo_rs.inference.runners.network import NetworkRunner
 from yolo_rs.networks import build_network, weights
-from yolo_rs.training import checkpoints, following, memory, starting, validation
+from yolo_rs.training import checkpoints, folder, following, memory, starting, validation
 from yolo_rs.training.devices import Devices
 from yolo_rs.training.loop import Loop
 from yolo_rs.training.preparing import Job
@@ -53,7 +53,10 @@ def _finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None
     summaries.flush()
     gc.collect()  # Graphs hold cycles, and the export needs their memory.
     console.say(f"SavedModel: {export(run.folder, run.export, network=network)}")
-    scoring.score_detections(val, found, job.title, run.report, speed=speed, history=state.history)
+    folder.make_way_for_report(run)
+    scoring.score_detections(
+        val, found, job.title, run.report, speed=speed, curves=state.history, notes=job.notes
+    )
     console.say(f"Report: {run.report / 'report.html'}")
     # This file comes last: it marks the run as finished.
     files.write_json(run.history_file, state.history, indent=None)

@@ -3,7 +3,7 @@
 from yolo_rs import console, runs
 from yolo_rs.backend import keras
 from yolo_rs.config import Config
-from yolo_rs.datasets import splits
+from yolo_rs.datasets import history
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
 from yolo_rs.networks import darknet, pretrained, weights
@@ -75,5 +75,5 @@ def begin(run: Run, job: Job, model: keras.Model, optimizer: keras.Optimizer) ->
     # In this order a kill never leaves a longer run marked as finished, or a stranger's folder.
     run.history_file.unlink(missing_ok=True)
     run.create(job.info)
-    splits.store(job.split, run.split_file)
+    history.write(job.history, run.split_file)
     return state or State()

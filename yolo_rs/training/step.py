@@ -47,14 +47,12 @@ class TrainStep:
             weights=tf.TensorSpec((batch, None, slots)),
         )
         images = tf.TensorSpec((batch, size, size, config.channels), tf.uint8)
-        compiled = {"jit_compile": True, "autograph": False}
-        self._loss = tf.function(self._loss_and_slope, **compiled)
-        # On a CPU, oneDNN's convolutions beat XLA's, so only the small ops around them use it.
-        on_xla = bool(backend.GPUS) if xla is None else xla
-        self._compute = tf.function(self._accumulated, **compiled) if on_xla else self._accumulated
+        self._loss = backend.compiled(self._loss_and_slope)
+        on_xla = backend.WHOLE_GRAPH_XLA if xla is None else xla
+        self._compute = backend.compiled(self._accumulated) if on_xla else self._accumulated
         # A GPU gains from fewer launches, but XLA cannot compile the exchange between devices.
         whole = on_xla and replicas == 1
-        self._apply = tf.function(self._apply_all, **compiled) if whole else self._apply_all
+        self._apply = backend.compiled(self._apply_all) if whole else self._apply_all
         self._update = tf.function(
             self._run, input_signature=[images, targets, tf.TensorSpec(())], autograph=False
         )

@@ -3,8 +3,8 @@
 import re
 
 from yolo_rs.datasets import text
-from yolo_rs.datasets.folder import Folder
-from yolo_rs.datasets.record import NORMAL, Label, Listing
+from yolo_rs.datasets.file_index import Folder
+from yolo_rs.datasets.record import Label, Listing
 
 CLASSES = [
     "airplane", "ship", "storage tank", "baseball diamond", "tennis court",
@@ -28,8 +28,8 @@ def _parse(line: str, _: str) -> Label:
     x1, y1, x2, y2, number = text.numbers(match.groups())
     if number not in range(1, len(CLASSES) + 1):
         raise text.BadLine(f"class {number:g} is not one of NWPU's 1 to {len(CLASSES)}")
-    return CLASSES[int(number) - 1], x1, y1, x2, y2, NORMAL
+    return Label(CLASSES[int(number) - 1], x1, y1, x2, y2)
 
 
-def read(folder: Folder) -> Listing:
-    return Listing(text.read_entries(folder, _looks_right, _parse), CLASSES)
+def read(folder: Folder) -> list[Listing]:
+    return [Listing(text.read_listings(folder, _looks_right, _parse)[0].entries, CLASSES)]

@@ -2,9 +2,11 @@
 
 import os
 
+import numpy as np
+
 from yolo_rs.datasets import text
-from yolo_rs.datasets.folder import Folder
-from yolo_rs.datasets.record import NORMAL, Label, Listing
+from yolo_rs.datasets.file_index import Folder
+from yolo_rs.datasets.record import Label, Listing
 
 
 def _looks_right(line: str) -> bool:
@@ -25,8 +27,9 @@ def _parse(line: str, file: str) -> Label:
     if len(values) != 13:
         raise text.BadLine(f"expected UCAS-AOD's 13 numbers, found {len(values)}")
     x, y, width, height = values[9:]
-    return os.path.basename(os.path.dirname(file)).lower(), x, y, x + width, y + height, NORMAL
+    name = os.path.basename(os.path.dirname(file)).lower()
+    return Label(name, x, y, x + width, y + height, outline=np.reshape(values[:8], (4, 2)))
 
 
-def read(folder: Folder) -> Listing:
-    return Listing(text.read_entries(folder, _looks_right, _parse))
+def read(folder: Folder) -> list[Listing]:
+    return text.read_listings(folder, _looks_right, _parse)

@@ -1,135 +1,169 @@
-"""Scenes with GeoJSON, GeoPackage or shapefile labels."""
+"""Scenes with labels as map features: GeoJSON, GeoPackage, shapefile, or CSV with WKT."""
 
-import math
+import collections
 import os
-import re
 from typing import TYPE_CHECKING
 
-from yolo_rs import console
-from yolo_rs.datasets.folder import Folder, stem
-from yolo_rs.datasets.record import NORMAL, Entry, Label, Listing
+import numpy as np
+
+from yolo_rs.datasets import spreadsheet, text
+from yolo_rs.datasets.file_index import Folder
+from yolo_rs.datasets.readers import table
+from yolo_rs.datasets.record import DIFFICULT, NORMAL, ONE_CLASS, Entry, Listing
 from yolo_rs.errors import UserError, suggest
-from yolo_rs.imagery import photos, sources
 
 if TYPE_CHECKING:
-    from yolo_rs.imagery.geography import Georeference
+    from yolo_rs.datasets.readers.placing import Scenes
     from yolo_rs.imagery.vectors import Layer
 
-EXTENSIONS = ("geojson", "gpkg", "shp")
 CLASS_FIELDS = ("label", "class", "classname", "class_name", "category")
-ONE_CLASS = "object"
-# The fields of what `detect` writes.
-_DETECTED = {"label", "score", "width_m", "height_m"}
 
 
-def _label_files(folder: Folder) -> list[str]:
-    aoi = os.path.realpath(os.path.expanduser(folder.config.aoi))
-    return [path for path in folder.files(*EXTENSIONS) if os.path.realpath(path) != aoi]
+def is_vector_file(folder: Folder, path: str) -> bool:
+    extension = path.rpartition(".")[2].lower()
+    if extension == "json":
+        return text.holds(path, b'"FeatureCollection"', b'"features"')
+    if extension in ("csv", "tsv"):
+        return table.holds_map_features(folder, path)
+    return extension in ("geojson", "gpkg", "shp")
+
+
+def _files(folder: Folder) -> list[str]:
+    paths = folder.files("geojson", "gpkg", "shp", "json", "csv", "tsv")
+    return [path for path in paths if is_vector_file(folder, path)]
 
 
 def fits(folder: Folder) -> bool:
-    return bool(_label_files(folder))
+    return bool(_files(folder))
 
 
-def _text(value: object) -> str:
-    if isinstance(value, float):  # A field of whole numbers comes as floats if it has a gap.
-        return "" if math.isnan(value) else f"{value:.15g}"
-    return "" if value is None else str(value).strip()
+def _read_layers(path: str) -> list["Layer"]:
+    from yolo_rs.imagery import vectors
+
+    if not path.lower().endswith((".csv", ".tsv")):
+        return vectors.read(path)
+    rows = spreadsheet.read_rows(path)
+    fields = {
+        k: np.array([r.cells[k] for r in rows], object) for k in (rows[0].cells if rows else ())
+    }
+    fields["score"] = np.array([row.score for row in rows], object)
+    shapes = [spreadsheet.shape_in(row.cells["wkt"]) for row in rows]
+    return [vectors.Layer.of(shapes, fields, name=os.path.basename(path).rpartition(".")[0])]
 
 
-def _class_names(layer: "Layer", path: str, wanted: str) -> list[str] | None:
-    """Nothing if no field names the class."""
-    fields = {name.casefold(): name for name in layer.fields}
-    if wanted and wanted.casefold() not in fields:
+def _field(layer: "Layer", *names: str) -> list[object] | None:
+    """The values of the first of these fields that has any."""
+    from yolo_rs.datasets.readers.placing import as_text
+
+    fields = {name.casefold(): values.tolist() for name, values in layer.fields.items()}
+    present = (fields[name.casefold()] for name in names if name.casefold() in fields)
+    return next((values for values in present if any(map(as_text, values))), None)
+
+
+def _class_names(layer: "Layer", path: str, wanted: str, by_layer: bool) -> list[str]:
+    from yolo_rs.datasets.readers.placing import as_text
+
+    if values := _field(layer, *([wanted] if wanted else CLASS_FIELDS)):
+        return [*map(as_text, values)]
+    if wanted and not by_layer:
         raise UserError(
             f"{path} has no field {wanted}: give --label_field one of {', '.join(layer.fields)}."
             + suggest(wanted, layer.fields)
         )
-    for key in [wanted.casefold()] if wanted else [k for k in CLASS_FIELDS if k in fields]:
-        names = [*map(_text, layer.fields[fields[key]].tolist())]
-        if all(names):
-            return names
-        if wanted or any(names):
-            raise UserError(
-                f"{path}, feature {names.index('') + 1}: its {fields[key]} is empty. Fill it in, "
-                "or name another --label_field."
-            )
-    return None
+    return [layer.name if by_layer else ONE_CLASS] * len(layer.shapes)
 
 
-def _layers(folder: Folder) -> list[tuple[str, "Layer", list[str]]]:
-    """Each layer of labels, with its file and its features' classes."""
-    from yolo_rs.imagery import vectors
-
-    paths = _label_files(folder)
-    for path in paths:
-        if len(paths) > 1 and re.fullmatch(r"(.*[_ -])?aoi", stem(path)):
-            raise UserError(f"{path} seems to be no labels: give it as --aoi, or move it away.")
-    layers = [(path, layer) for path in paths for layer in vectors.read(path)]
-    drawn = [(path, layer) for path, layer in layers if not layer.fields.keys() >= _DETECTED]
-    for path in {path for path, _ in layers} - {path for path, _ in drawn} if drawn else ():
-        folder.notes.add("detections", folder.name(path))
-    result = []
-    for path, layer in drawn or layers:
-        names = _class_names(layer, path, folder.config.label_field)
-        result.append((path, layer, names or [ONE_CLASS] * len(layer.shapes)))
-    if unnamed := [path for path, _, names in result if set(names) == {ONE_CLASS}]:
-        console.say(
-            f"No field of {folder.name(unnamed[0])} names a class, so every feature is "
-            f"`{ONE_CLASS}`. --label_field names one."
-        )
-    return result
-
-
-def _scenes(folder: Folder) -> dict[str, "Georeference"]:
-    from yolo_rs.imagery import vectors
-
-    named = folder.index if folder.index and photos.is_image(folder.index) else None
-    images, places = [named] if named else folder.images, {}
-    for image in images:
-        try:
-            if (header := sources.raster_header(image)) and header.place:
-                places[image] = header.place
-        except photos.UnreadableImage as error:
-            folder.notes.add("unreadable", f"{folder.name(image)} ({error.reason})")
-    if not places:
-        if not images:
-            raise UserError(f"{folder.root} holds vector labels but no scene: put them together.")
-        raise vectors.no_georeference(images[0], "a vector label")
-    return places
-
-
-def read(folder: Folder) -> Listing:
+def _refuse_hidden_area(layers: list[tuple[str, "Layer"]]) -> None:
+    """A few huge polygons round all other features may be the labelled area, or real objects."""
     import shapely
 
-    places, layers, entries = _scenes(folder), _layers(folder), []
-    own_images = folder.pair({path: None for path, *_ in layers})
-    for path, layer, names in layers:
-        # Neighbouring chips overlap, and each may have a file of its own name.
-        own, used = own_images[path], set()
-        for image in [own] if own in places else places:
-            assert image
-            rows, shapes = layer.on(places[image])
-            if len(rows):
-                boxes = shapely.bounds(shapes).tolist()
-                labels: list[Label] = [
-                    (names[i], x1, y1, x2, y2, NORMAL)
-                    for i, (x1, y1, x2, y2) in zip(rows, boxes, strict=True)
-                ]
-                extent = tuple(shapely.total_bounds(shapes).tolist())
-                entries.append(Entry(image, path, labels, extents=(extent,)))
-                used.update(rows.tolist())
-        if layer.skipped:
-            folder.notes["no_geometry"][folder.name(path)] += layer.skipped
-        if outside := len(names) - len(used):
-            folder.notes["off_scene"][folder.name(path)] += outside
-    if not layers:
-        raise UserError(f"No vector file in {folder.root} holds a geometry that can be read.")
-    if not entries:
-        raise UserError(f"No feature of {layers[0][0]} lies on a scene: check the CRS of both.")
-    if not any(x1 < x2 and y1 < y2 for e in entries for _, x1, y1, x2, y2, _ in e.labels):
-        raise UserError(f"{layers[0][0]} holds only points: draw a polygon round each object.")
-    if folder.config.aoi:  # The area says what was labelled, so its bare scenes are background.
-        labelled = {entry.image for entry in entries}
-        entries += [Entry(image, "", []) for image in places if image not in labelled]
-    return Listing(entries)
+    for path, layer in sorted(layers, key=lambda item: len(item[1].shapes))[:8]:
+        others = [o.shapes for _, o in layers if o is not layer and o.crs == layer.crs]
+        if not others or _field(layer, *CLASS_FIELDS):
+            continue
+        shapes = np.concatenate(others)
+        huge = np.median(shapely.area(layer.shapes)) > 100 * np.median(shapely.area(shapes)) > 0
+        held = shapely.STRtree(shapely.centroid(shapes)).query(layer.shapes, "intersects")[1]
+        if huge and len({*held.tolist()}) > 0.9 * len(shapes):
+            raise UserError(
+                f"The layer {layer.name} of {path} surrounds all the other features. If it is the "
+                "labelled area, name it aoi or give it as --aoi. If it holds objects, give it a "
+                "field `label`."
+            )
+
+
+def _listing(
+    folder: Folder, scenes: "Scenes", path: str, layer: "Layer", own: str | None, by_layer: bool
+) -> Listing:
+    names = _class_names(layer, path, folder.config.label_field, by_layer)
+    if {*names} == {ONE_CLASS}:
+        folder.notes.add("no_class_field", folder.name(path))
+    flags = _field(layer, "difficult") or [False] * len(names)
+    kinds = [DIFFICULT if text.is_true(flag) else NORMAL for flag in flags]
+    scored = text.are_scores(_field(layer, "score") or ())
+    listing, used, in_parts = Listing([], scored=scored), set[int](), set[int]()
+    for image, rows, shapes in scenes.lay(layer, path, own):
+        labels = []
+        for row, shape in zip(rows.tolist(), shapes, strict=True):
+            labels += (parts := spreadsheet.labels_of(shape, names[row], kinds[row]))
+            in_parts.update([row] * (len(parts) > 1))
+        if labels:
+            listing.entries.append(Entry(image, path, labels))
+        used.update(rows.tolist())
+    counts = {
+        "no_geometry": layer.skipped,
+        "parts": len(in_parts),
+        "off_scene": len(names) - len(used),
+    }
+    for kind, count in counts.items():
+        if count:
+            folder.notes[kind][folder.name(path)] += count
+    return listing
+
+
+def read(folder: Folder) -> list[Listing]:
+    from yolo_rs.datasets.readers.placing import Scenes  # Shapely and GDAL take a while to load.
+    from yolo_rs.imagery.vectors import AreaOfInterest
+
+    scenes, aoi = Scenes(folder), os.path.realpath(os.path.expanduser(folder.config.aoi))
+    labels, areas, empty = list[tuple[str, "Layer"]](), list[tuple[str, "Layer"]](), list[str]()
+    for path in _files(folder):
+        with folder.reading():
+            layers = _read_layers(path)
+            is_aoi = os.path.realpath(path) == aoi and not any(layer.is_area for layer in layers)
+            for layer in layers:
+                if len(layer.shapes):
+                    (areas if is_aoi or layer.is_area else labels).append((path, layer))
+            if not any(len(layer.shapes) or layer.skipped for layer in layers):
+                empty.append(path)
+    folder.raise_errors()
+    if not labels:
+        raise UserError(f"No vector file in {folder.root} holds a label that can be read.")
+    _refuse_hidden_area(labels)
+
+    own_images = folder.pair([*{path: None for path, _ in labels}, *empty])
+    layer_counts = collections.Counter(path for path, _ in labels)
+    listings = []
+    for path, layer in labels:
+        with folder.reading():
+            listings.append(
+                _listing(folder, scenes, path, layer, own_images[path], layer_counts[path] > 1)
+            )
+    folder.raise_errors()
+    if not (entries := [entry for listing in listings for entry in listing.entries]):
+        raise UserError(f"No feature of {labels[0][0]} lies on a scene: check the CRS of both.")
+    if not any(b.xmin < b.xmax and b.ymin < b.ymax for entry in entries for b in entry.labels):
+        raise UserError(f"{labels[0][0]} holds only points: draw a polygon round each object.")
+
+    # An empty file says that the scene of its name is empty.
+    rest = Listing(
+        [Entry(i, path, []) for path in empty if (i := own_images[path]) in scenes.places]
+    )
+    if folder.config.aoi:
+        rest.area = AreaOfInterest.read(folder.config.aoi)
+    elif areas:
+        rest.area = AreaOfInterest([layer for _, layer in areas], areas[0][0])
+    if rest.area:  # It says what was labelled, so a scene there that no feature touches is empty.
+        touched = {entry.image for entry in (*entries, *rest.entries)} | scenes.under_features
+        rest.entries += [Entry(image, "", []) for image in scenes.places if image not in touched]
+    return [*listings, rest]

@@ -7,14 +7,15 @@ from typing import Any
 import yaml
 
 from yolo_rs.datasets import text
-from yolo_rs.datasets.folder import SPLIT_NAMES, Folder, stem
-from yolo_rs.datasets.record import NORMAL, Label, Listing
+from yolo_rs.datasets.file_index import Folder
+from yolo_rs.datasets.matching import SPLIT_NAMES, stem
+from yolo_rs.datasets.record import Label, Listing
 from yolo_rs.errors import UserError
 
 MAX_DESCRIPTION_BYTES = 2**20
 # Boxes a little over the edge are real. A value past this is in pixels.
 _MAX_SHARE = 2.0
-_LINE = re.compile(r"\d+(\.0*(e\+0+)?)?((\s+[-+.,\deE]+){4,5}|(\s+-?[01](\.[-\de]*)?){6,})")
+_LINE = re.compile(r"\d+(\.0*(e\+0+)?)?((\s+[-+.,\deE]+){4,5}|(\s+-?[012](\.[-+\de]*)?){6,})")
 
 
 def fits(folder: Folder) -> bool:
@@ -38,7 +39,10 @@ def _read_description(path: str) -> dict[str, Any]:
 def _description(folder: Folder) -> tuple[str, dict[str, Any]]:
     """The file that names the classes and splits, and what it says."""
     files = folder.files("yaml", "yml", "data")
-    found = {file: said for file in files if "names" in (said := _read_description(file))}
+    found = {file: _read_description(file) for file in files}
+    found = {file: said for file, said in found.items() if "names" in said} or {
+        file: said for file, said in found.items() if said.keys() >= {"nc", "train"}
+    }
     chosen = [file for file in found if stem(file) == "data"] or list(found)
     if len(chosen) > 1:
         raise UserError(f"{chosen[0]} and {chosen[1]} both describe data: give one as --data.")
@@ -54,6 +58,8 @@ def _locate(written: Any, file: str, base: Any = "") -> str | None:
     here, written, base = os.path.dirname(file), written.replace("\\", "/"), base.replace("\\", "/")
     parts = [part for part in written.split("/") if part not in ("", ".", "..")]
     places = [os.path.join(here, base, written), os.path.join(here, "..", base, written)]
+    # Ultralytics takes `path` from its folder of data sets.
+    places += [os.path.join(here, up, "datasets", base, written) for up in (".", "..", "../..")]
     places[1:1] = [os.path.join(here, *parts[i:]) for i in range(len(parts))]
     return next((os.path.normpath(place) for place in places if os.path.exists(place)), None)
 
@@ -68,6 +74,7 @@ def _classes(folder: Folder, file: str, names: Any) -> dict[int, str]:
         names = read_names(found) if (found := _locate(names, file)) else None
     if names is None:
         lists = [f for f in folder.all_files("txt") if stem(f) in ("classes", "labels")]
+        lists += folder.all_files("labels")  # Roboflow's _darknet.labels
         versions = {tuple(read_names(f)): f for f in folder.files("names") or lists}
         if len(versions) > 1:
             first, second, *_ = versions.values()
@@ -86,7 +93,8 @@ def _split_images(folder: Folder, place: str) -> list[str]:
         folder.add(place)
         images = [image for image in folder.images if image.startswith(place + os.sep)]
     else:
-        images = [folder.find_image(line, place) or line for _, line in text.lines(place)]
+        found = folder.find_images((line for _, line in text.lines(place)), place)
+        images = [image or line for line, image in found.items()]
     for parent in sorted({os.path.dirname(image) for image in images if os.path.isfile(image)}):
         folder.add(parent := os.path.abspath(parent))
         folder.add(re.sub(r"(.*[/\\])(JPEGI|i)mages\b", r"\1labels", parent))
@@ -106,13 +114,29 @@ def _splits(folder: Folder, file: str, said: dict[str, Any]) -> dict[str, list[s
     return splits
 
 
-def read(folder: Folder) -> Listing:
+def _has_keypoints(values: list[float]) -> bool:
+    """Whether a box is followed by points, each with a visibility of 0, 1 or 2."""
+    flags = values[6::3]
+    return len(values) % 3 == 1 and {*flags} <= {0, 1, 2} and (2 in flags or len(flags) > 2)
+
+
+def _has_score(line: str) -> bool:
+    """Darknet and Ultralytics write a detection's score after its box or its four corners."""
+    words = line.split()
+    return len(words) in (6, 10) and "." in words[-1] and 0 < float(words[-1]) <= 1
+
+
+def read(folder: Folder) -> list[Listing]:
     file, said = _description(folder)
     classes = _classes(folder, file, said.get("names"))
-    splits = _splits(folder, file, said)
+    splits, has_keypoints = _splits(folder, file, said), "kpt_shape" in said
 
     def parse(line: str, _: str) -> Label:
         number, *values = text.numbers(line.split())
+        if len(values) > 5 and (has_keypoints or _has_keypoints(values)):
+            values = values[:4]
+        elif _has_score(line):
+            values.pop()
         if len(values) < 4 or len(values) % 2:
             raise text.BadLine(
                 f"expected class, x, y, width, height; found {len(values) + 1} values"
@@ -125,9 +149,12 @@ def read(folder: Folder) -> Listing:
             raise text.BadLine(f"class {number:g} is not among the {len(classes)} names, from 0")
         name = classes.get(int(number)) or str(int(number))
         if len(values) > 4:  # A polygon or an oriented box.
-            return name, *text.enclosing(values), NORMAL
+            return Label.around(name, values)
         x, y, width, height = values
-        return name, x - width / 2, y - height / 2, x + width / 2, y + height / 2, NORMAL
+        return Label(name, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
-    entries = text.read_entries(folder, _LINE.fullmatch, parse, relative=True)
-    return Listing(entries, [name or str(number) for number, name in classes.items()], splits)
+    listings = text.read_listings(folder, _LINE.fullmatch, parse, True, _has_score)
+    for listing in listings:
+        listing.classes = [name or str(number) for number, name in classes.items()]
+        listing.splits = splits
+    return listings

@@ -1,6 +1,6 @@
 """Runners turn squares of pixels into boxes. Each imports its own runtime."""
 
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from yolo_rs.boxes import Array
 BATCH = 8
 
 Kept: TypeAlias = tuple[Array, Array, Array]  # An image's boxes, scores and classes after NMS.
+
+
+class Shapes(NamedTuple):
+    """What an exported network takes and gives."""
+
+    image_size: int
+    channel_count: int
+    class_count: int
 
 
 class Runner(Protocol):

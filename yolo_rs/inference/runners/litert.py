@@ -1,5 +1,6 @@
 """Runs a LiteRT export, without TensorFlow."""
 
+import os
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from yolo_rs import console, machine
 from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
 from yolo_rs.inference import nms
-from yolo_rs.inference.runners import BATCH, Kept
+from yolo_rs.inference.runners import BATCH, Kept, Shapes
 
 
 class _Instance:
@@ -29,6 +30,8 @@ class _Instance:
         self._input = self._interpreter.get_input_details()[0]["index"]
         outputs = self._interpreter.get_signature_runner().get_output_details()
         self._outputs = [outputs[name]["index"] for name in ("boxes", "scores")]
+        *_, size, channels = self._interpreter.get_input_details()[0]["shape"].tolist()
+        self.shapes = Shapes(size, channels, int(outputs["scores"]["shape"][-1]))
 
     def __call__(self, image: Array, score: float, iou: float) -> Kept:
         self._interpreter.set_tensor(self._input, image[None])
@@ -37,12 +40,12 @@ class _Instance:
         return nms.select(boxes, scores, score, iou)
 
 
-class LiteRTRunner:
+class _Interpreters:
     """One image gets every core. A batch gives each core its own images, which is faster still."""
 
     def __init__(self, path: Path, iou: float) -> None:
         self._path, self._iou, self._lock = path, iou, threading.Lock()
-        self._alone = _Instance(path, machine.cores())
+        self.alone = _Instance(path, machine.cores())
         self._workers = min(BATCH, machine.cores())
         self._pool: ThreadPoolExecutor | None = None
         self._free: queue.SimpleQueue[_Instance] = queue.SimpleQueue()
@@ -57,9 +60,25 @@ class LiteRTRunner:
     def __call__(self, images: Array, score: float) -> list[Kept]:
         with self._lock:
             if len(images) < max(2, self._workers) or self._workers == 1:
-                return [self._alone(image, score, self._iou) for image in images]
+                return [self.alone(image, score, self._iou) for image in images]
             if not self._pool:
                 for _ in range(self._workers):
                     self._free.put(_Instance(self._path, machine.cores() // self._workers))
                 self._pool = ThreadPoolExecutor(self._workers)
         return list(self._pool.map(self._run, images, [score] * len(images)))
+
+
+class LiteRTRunner:
+    """It may be called from several threads, and in a process that was forked from its own."""
+
+    def __init__(self, path: Path, iou: float) -> None:
+        self._path, self._iou = path, iou
+        # A fork copies no threads. The parent's interpreters would wait for theirs for ever, even
+        # to be deleted, so a child keeps them and makes its own.
+        self._by_process = {os.getpid(): _Interpreters(path, iou)}
+        self.shapes = self._by_process[os.getpid()].alone.shapes
+
+    def __call__(self, images: Array, score: float) -> list[Kept]:
+        if os.getpid() not in self._by_process:
+            self._by_process[os.getpid()] = _Interpreters(self._path, self._iou)
+        return self._by_process[os.getpid()](images, score)

@@ -1,11 +1,13 @@
 """Runs a Keras network."""
 
+import numpy as np
+
 from yolo_rs import backend
 from yolo_rs.backend import keras, tf
 from yolo_rs.boxes import Array
 from yolo_rs.config import Config
 from yolo_rs.inference import nms
-from yolo_rs.inference.runners import Kept, in_batches
+from yolo_rs.inference.runners import BATCH, Kept, in_batches
 from yolo_rs.networks import build, decoding, folding
 
 # A smaller network gains little from 16 bits. In float32 it equals its export.
@@ -27,7 +29,7 @@ class NetworkRunner:
     """Runs `model` as it is, so it follows the weights of one that is being trained."""
 
     def __init__(self, model: keras.Model, config: Config) -> None:
-        self._candidates = candidates_function(model, config, jit_compile=bool(backend.GPUS))
+        self._candidates = candidates_function(model, config, jit_compile=backend.WHOLE_GRAPH_XLA)
         self._iou = config.nms_iou
 
     @classmethod
@@ -37,9 +39,13 @@ class NetworkRunner:
         return cls(folding.fold(model, backend.choose_precision(precision)), config)
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
+        backend.require_unforked()
         results = []
         for batch in in_batches(images):
-            boxes, scores = (part.numpy() for part in self._candidates(batch))
+            # XLA would compile again for each new batch size.
+            missing = (BATCH - len(batch)) * backend.WHOLE_GRAPH_XLA
+            padded = np.pad(batch, ((0, missing), (0, 0), (0, 0), (0, 0))) if missing else batch
+            boxes, scores = (part.numpy()[: len(batch)] for part in self._candidates(padded))
             results += [
                 nms.select(b, s, score, self._iou) for b, s in zip(boxes, scores, strict=True)
             ]
