@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
 
+import blobs
 import pytest
-from helpers import TINY, write_shapes
+from helpers import TINY, command, write_shapes
 from hypothesis import settings
 
 from yolo_rs import backend  # Before any test imports TensorFlow.
+from yolo_rs.inference import loading
 from yolo_rs.training.job import train
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -44,3 +46,10 @@ def fitted(shapes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def served(fitted):
     return backend.tf.saved_model.load(str(fitted / "export/1"))
+
+
+@pytest.fixture
+def detect(monkeypatch):
+    """The command, with the stand-in for a model."""
+    monkeypatch.setattr(loading, "load", lambda *_: blobs.detector())
+    return lambda *places, **flags: command("detect", *places, **flags)

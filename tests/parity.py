@@ -28,7 +28,7 @@ def assert_serves_the_same(model, version, images):
         ):
             image = Image.open(source)
             image.resize([int(zoom * side) for side in image.size]).convert(mode).save(path, kind)
-        expected = yolo_rs.load(model, "float32", whole=True)(paths, 0.05)
+        expected = yolo_rs.load(model, "float32")(paths, 0.05)
         files = [path.read_bytes() for path in paths]
     assert any(map(len, expected))
     for batch in (1, 2, 7):

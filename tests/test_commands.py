@@ -16,6 +16,8 @@ from yolo_rs.config import presets
         ("train --widht=1", "Did you mean --width"),
         ("train --width=wide", "wide"),
         ("train --width=nan", "finite"),
+        ("train --steps=1 --steps=2", "more than once"),
+        ("detect --whole --nowhole .", "more than once"),
         ("train --steps=0", "at least 1"),
         ("train --steps", "steps"),
         ("train --steps=5 --minutes=1", "give one"),

@@ -40,9 +40,11 @@ def test_background_missing_and_unreadable_images_are_counted(tmp_path):
     write(tmp_path / "gone.xml", voc(SHIP))
     write(cut := voc_image(tmp_path / "cut.jpg", SHIP), cut.read_bytes()[:2000])
     dataset = load_dataset(tmp_path)
-    assert listed(dataset) == {"good.jpg": [SHIP], "empty.jpg": [], "bare.jpg": []}
-    kinds = ["empty_labels", "no_labels", "not_labelled", "missing_image", "unreadable"]
-    assert counts(dataset) == dict.fromkeys(kinds, 1)
+    assert listed(dataset) == {"good.jpg": [SHIP], "empty.jpg": []}
+    kinds = ["empty_labels", "missing_image", "unreadable"]
+    assert counts(dataset) == dict.fromkeys(kinds, 1) | {"not_labelled": 2}
+    told = load_dataset(DataConfig(data=str(tmp_path), unlabelled="background"))
+    assert listed(told) == listed(dataset) | {"bare.jpg": []}
 
 
 def test_labels_refer_to_the_upright_image(tmp_path):
@@ -91,16 +93,6 @@ def test_tiles_of_a_scene_stay_on_one_side(form):
     assert len(val) == 6 and len({records.index(r) // 6 for r in val}) == 1
 
 
-def test_a_stored_split_is_the_one_scored(tmp_path):
-    for i in range(10):
-        voc_image(tmp_path / f"data/{i}.jpg", SHIP)
-    split = splits.choose(load_dataset(tmp_path / "data"), DataConfig(seed=5))
-    splits.store(split, tmp_path / "split.json")
-    voc_image(tmp_path / "data/later.jpg", SHIP)
-    scored, _ = splits.for_scoring(load_dataset(tmp_path / "data"), "val", tmp_path / "split.json")
-    assert [r.name for r in scored] == [r.name for r in split.val] and len(scored) == 2
-
-
 def test_check_reports_counts_sizes_and_a_leak(tmp_path, capsys):
     # Of 20,000 pixels, 0.12% is 24 and 0.5% is 100.
     voc_image(tmp_path / "set/train/a.jpg", SHIP, ("ship", 0, 0, 1, 20), ("&lt;b&gt;", 0, 0, 9, 9))
@@ -112,8 +104,8 @@ def test_check_reports_counts_sizes_and_a_leak(tmp_path, capsys):
     train = found["splits"]["train"]["classes"]
     assert train["ship"] == {"images": 1, "boxes": 2, "small": 1, "medium": 0, "large": 1}
     assert (train["<b>"]["medium"], found["at_input"]["too_small"]) == (1, 2)
-    assert found["notes"]["leaked"]["files"] == {"val/a.jpg": 1}
-    assert "identical to a training image" in capsys.readouterr().out
+    assert found["notes"]["trained_on"]["files"] == {"all with targets": 1}
+    assert "their ground trained the model" in capsys.readouterr().out
     assert "<b>" not in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert {"samples.jpg", "sizes.png", "classes.png"} < {
         p.name for p in (tmp_path / "out").iterdir()

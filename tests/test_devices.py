@@ -13,6 +13,7 @@ import tensorflow as tf
 from helpers import SMALL, TINY, flags
 from test_long_runs import read_until
 
+from yolo_rs import backend
 from yolo_rs.config import load_config
 from yolo_rs.datasets import load_dataset
 from yolo_rs.errors import UserError
@@ -88,6 +89,26 @@ def test_two_workers_go_on_after_one_is_killed_and_match_one_device(shapes, tmp_
     for name in (name for name in one if "moving" not in name):
         np.testing.assert_allclose(two[name], one[name], atol=1e-4)
     assert np.abs(one["output32/bias"][:4]).max() > 5e-4
+
+
+def test_a_gpu_that_tensorflow_cannot_use_is_named(monkeypatch):
+    monkeypatch.setattr(backend, "GPUS", [])
+    monkeypatch.setattr(backend.shutil, "which", lambda name: f"/usr/bin/{name}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert "CUDA" in backend.unused_gpu()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert backend.unused_gpu() is None
+
+
+def test_only_the_backend_asks_for_xla_and_not_where_there_is_none(monkeypatch):
+    asking = [
+        p.name for p in HERE.parent.glob("yolo_rs/**/*.py") if "jit_compile=True" in p.read_text()
+    ]
+    assert not asking
+    for has_xla in (True, False):  # As under tensorflow-metal.
+        monkeypatch.setattr(backend, "HAS_XLA", has_xla)
+        definition = backend.compiled(tf.square).get_concrete_function(1.0).function_def
+        assert definition.attr["_XlaMustCompile"].b == has_xla
 
 
 def test_a_bad_tf_config_is_explained(monkeypatch):

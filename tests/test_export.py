@@ -4,19 +4,22 @@ import struct
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import command, lattice, letterbox, write
+from helpers import command, lattice, letterbox, picture, write
 from parity import assert_serves_the_same
 from PIL import Image
 
 import yolo_rs
+from yolo_rs.boxes import Letterbox
 from yolo_rs.config import load_config
 from yolo_rs.exporting import images, signatures
-from yolo_rs.imagery import photos, sources
+from yolo_rs.imagery import photos, policy, sources
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.inference import nms
+from yolo_rs.runs import Imagery, ModelInfo
 
 # As TF Serving does it: a session, tensor names, and none of our code.
 AS_THE_SERVER = """
@@ -37,9 +40,9 @@ print(json.dumps({k: [str(v.dtype), v.tolist()] for k, v in found.items()}, defa
 def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
     assert_serves_the_same(fitted, fitted / "export/1", shapes / "images")
     source = Image.open(shapes / "images/0.png")
-    kinds = {"a.jpg": source.resize((803, 961)), "b.png": source.convert("RGBA")}
+    kinds = {"a.jpg": source.resize((223, 267)), "b.png": source.convert("RGBA")}
     kinds |= {"c.png": source.convert("L"), "d.png": source.resize((60, 72))}
-    kinds |= {"e.png": Image.new("RGB", (300, 20), (45, 45, 45))}
+    kinds |= {"e.png": Image.new("RGB", (250, 20), (45, 45, 45))}
     for name, image in kinds.items():
         image.save(tmp_path / name)
     paths = [tmp_path / name for name in kinds]
@@ -51,7 +54,7 @@ def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
     }  # fmt: skip
     outputs = {name: np.array(values) for name, (_, values) in outputs.items()}
     assert outputs["boxes"].shape == (5, 2000, 4) and not outputs["truncated"].any()
-    expected = yolo_rs.load(fitted, whole=True)(paths)
+    expected = yolo_rs.load(fitted)(paths)
     assert len(expected[0]) == 2
     for i, found in enumerate(expected):
         keep = outputs["scores"][i] > 0.25
@@ -67,14 +70,17 @@ def test_the_graph_sees_the_same_pixels(size, mode, kind, tmp_path):
     noise = np.random.default_rng(0).integers(0, 255, (size[1], size[0], 4), np.uint8)
     Image.fromarray(noise).convert(mode).save(tmp_path / "a", kind)
     ours = letterbox(tmp_path / "a", 416)[0]
-    theirs = images.letterbox(images.decode(tf.constant((tmp_path / "a").read_bytes())), 416)[0]
+    image = images.decode(tf.constant((tmp_path / "a").read_bytes()))
+    theirs = images.letterbox(image, Letterbox.fit(*tf.constant(size, tf.int64), 416), 416)
     assert np.abs(theirs.numpy().astype(int) - ours).max() <= 2
 
 
-@pytest.mark.parametrize(("bands", "stretch"), [("4,1,2,3", "2%,98%"), ("2", "100,900")])
+@pytest.mark.parametrize(
+    ("bands", "stretch"), [("4,1,2,3", "2%,98%"), ("2", "100,900"), ("3,2,1", "robust")]
+)
 def test_the_graph_picks_and_stretches_bands_as_the_detector_does(bands, stretch):
     values = np.random.default_rng(0).uniform(0, 1000, (40, 50, 4)).astype(np.float32)
-    values[:9] = np.nan
+    values[:9], values[9:12], values[12, :9] = np.nan, -9999, 30_000
     config = load_config(bands=bands, stretch=stretch)
     image = sources.open_image(values, Bands(tuple(map(int, config.bands)), stretch))
     ours = image.read((0, 0, 50, 40), 50, 40).pixels
@@ -92,6 +98,35 @@ def test_the_graphs_nms_equals_the_detectors():
         np.testing.assert_array_equal(theirs[name], ours)
 
 
+@pytest.mark.parametrize("number", range(1, 9))
+@pytest.mark.parametrize(("kind", "order"), [("JPEG", "<"), ("JPEG", ">"), ("PNG", ">")])
+def test_the_graph_turns_a_photograph_upright(number, kind, order, tmp_path):
+    exif = Image.Exif()
+    exif.endian, exif[0x010F], exif[0x0112] = order, "A maker", number
+    path = picture(tmp_path / "a", (40, 24), format=kind, exif=exif)
+    np.testing.assert_array_equal(images.decode(tf.constant(path.read_bytes())), photos.read(path))
+
+
+@pytest.mark.parametrize(
+    "imagery", [Imagery(0.4, 1600, whole_from=700), Imagery(1.3, 0), Imagery()]
+)
+def test_the_graph_shows_an_image_as_the_detector_does_or_refuses(imagery):
+    info = ModelInfo(load_config(image_size=416), ("a",), imagery)
+    for side in (3, 256, 320, 321, 416, 699, 700, 1600, 1601, 9000):
+        size, image = (side, side // 2 + 1), tf.zeros((side // 2 + 1, side, 1), tf.uint8)
+        shown = policy.present(info, size)
+        if shown.tiled:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="too large.*--whole"):
+                images.place_of(image, info, whole=False, may_be_tile=False)
+            continue
+        ours = sources.open_image(image.numpy()[..., 0], Bands()).letterbox(416, shown.scale)[1]
+        assert [*map(int, images.place_of(image, info, False, False))] == [*ours]
+
+
+def deep_png():
+    return cv2.imencode(".png", np.zeros((4, 4), np.uint16))[1].tobytes()
+
+
 def huge_png():
     Image.new("RGB", (4, 4)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()[:16] + struct.pack(">II", 30_000, 30_000) + file.getvalue()[24:]
@@ -99,7 +134,12 @@ def huge_png():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "not a JPEG"), (b"text" * 20, "not a JPEG"), (huge_png(), "megapixels")],
+    [
+        (b"", "not a JPEG"),
+        (b"text" * 20, "not a JPEG"),
+        (huge_png(), "megapixels"),
+        (deep_png(), "16-bit"),
+    ],
 )
 def test_a_bad_request_fails_with_its_cause(served, content, cause):
     with pytest.raises(tf.errors.InvalidArgumentError, match=cause):

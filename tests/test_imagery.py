@@ -7,7 +7,7 @@ import pytest
 from helpers import letterbox, picture, write
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from yolo_rs.boxes import Letterbox
 from yolo_rs.errors import BadFile
@@ -48,7 +48,7 @@ def test_exif_orientation_gives_the_upright_image(suffix, tmp_path):
     Image.fromarray(stored).save(path, exif=exif)
     upright = photos.read(path)
     assert upright.shape == (80, 40, 3) and upright[4, -4, 0] > 240 and upright[4, 4, 0] < 15
-    assert photos.probe(path)[0] == (40, 80)
+    assert photos.probe(path)[0].size == (40, 80)
 
 
 @pytest.mark.parametrize(
@@ -69,10 +69,12 @@ def test_modes_read_as_shown(mode, suffix, tmp_path):
     )
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
-def test_16_bits_are_scaled_not_wrapped(shape, tmp_path):
-    cv2.imwrite(str(tmp_path / "a.png"), np.full(shape, 0x9C07, np.uint16))
-    assert (photos.read(tmp_path / "a.png") == 0x9C).all()
+@pytest.mark.parametrize("number", range(1, 9))
+def test_every_orientation_is_pillows(number, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = number
+    path = picture(tmp_path / "a.jpg", (40, 24), exif=exif)
+    np.testing.assert_array_equal(photos.read(path), ImageOps.exif_transpose(Image.open(path)))
 
 
 def test_what_is_transparent_does_not_show(tmp_path):

@@ -38,6 +38,17 @@ def test_nms_is_the_papers_algorithm_2(seed):
     assert list(zip(kept, classes, strict=True)) == sorted(expected, reverse=True)
 
 
+@pytest.mark.parametrize("threshold", [0, 0.3, 0.6])
+def test_nms_of_many_boxes_is_the_same_algorithm(threshold, monkeypatch):
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 400, (3000, 2))
+    boxes = np.float32(np.hstack([corners, corners + np.exp(random.uniform(2, 4.5, (3000, 2)))]))
+    scores = np.float32(random.permutation(3000)[:, None] + 1) / 3000
+    in_parts = nms.select(boxes, scores, 0, threshold)[0]
+    monkeypatch.setattr(nms, "_AT_ONCE", 3000)
+    np.testing.assert_array_equal(in_parts, nms.select(boxes, scores, 0, threshold)[0])
+
+
 def test_nms_has_no_cap():
     assert len(nms.select(lattice(3000), np.full((3000, 1), 0.9, np.float32), 0.25, 0.6)[0]) == 3000
 

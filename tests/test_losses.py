@@ -16,6 +16,7 @@ from helpers import lattice
 from yolo_rs import boxes as geometry
 from yolo_rs.config import load_config
 from yolo_rs.pipeline.assign import Targets, assign
+from yolo_rs.pipeline.augment import CROWD_REGION
 from yolo_rs.training import losses
 
 LN2 = math.log(2)
@@ -89,9 +90,21 @@ def test_extremes_stay_finite(loss, boxes, size):
 def test_the_ignore_mask_sees_every_box():
     truth, predicted = lattice(300), lattice(500, side=14, pitch=7)
     padded = np.stack([np.vstack([truth, np.zeros((9, 4))]), np.zeros((309, 4))], dtype=np.float32)
-    best = losses.best_iou(tf.constant(np.stack([predicted] * 2)), tf.constant(padded)).numpy()
+    no_crowds = np.zeros((2, 309), bool)
+    best = losses.best_iou(tf.constant(np.stack([predicted] * 2)), padded, no_crowds).numpy()
     np.testing.assert_allclose(best[0], geometry.iou(predicted, truth).max(axis=1), atol=1e-6)
     assert not best[1].any()
+
+
+@pytest.mark.parametrize(("mark", "expected"), [(-1, 2 * LN2), (CROWD_REGION, 0)])
+@pytest.mark.parametrize("ignore_iou", [0.7, 1])
+def test_nothing_inside_a_crowd_is_background(mark, expected, ignore_iou):
+    config = load_config(
+        network="yolov2", image_size=32, anchors="16x16,2x2", loss="yolov3", ignore_iou=ignore_iou
+    )
+    targets = assign(np.float32([[0, 0, 32, 32]]), np.int32([mark]), config)
+    found = losses.detection_loss(tf.zeros((1, 2, 8)), Targets(*(x[None] for x in targets)), config)
+    assert float(found["loss/object"]) == pytest.approx(expected)
 
 
 def test_the_fast_recipes_loss():

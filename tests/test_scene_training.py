@@ -71,9 +71,9 @@ def test_the_class_field(district):
     geojson(district / "labels.geojson", BOXES[:2], kind=[1, 2], note=["a", None])
     assert load_dataset(district).classes == ("object",)
     assert load_dataset(load_config(data=district, label_field="KIND")).classes == ("1", "2")
-    for field, cause in (("knid", "one of kind, note"), ("note", "feature 2: its note is empty")):
-        with pytest.raises(UserError, match=cause):
-            load_dataset(load_config(data=district, label_field=field))
+    assert load_dataset(load_config(data=district, label_field="note")).classes == ("a",)
+    with pytest.raises(UserError, match="one of kind, note"):
+        load_dataset(load_config(data=district, label_field="knid"))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_the_class_field(district):
         (lambda d: geojson(d / "labels.geojson", BOXES + 5000), "lies on a scene"),
         (lambda d: geojson(d / "labels.geojson", BOXES, crs="EPSG:32610"), "lies on a scene"),
         (lambda d: write(d / "labels.geojson", '{"type": "Feat'), "cannot be read"),
-        (lambda d: geojson(d / "aoi.geojson", [[0, 0, 99, 99]]), "give it as --aoi"),
+        (lambda d: geojson(d / "site.geojson", [[0, 0, 500, 500]]), "give it as --aoi"),
         (lambda d: Image.new("RGB", (9, 9)).save(d / "scene.tif"), "no georeference"),
     ],
 )
@@ -147,7 +147,7 @@ def test_by_default_a_model_takes_all_the_bands(count, bands, district):
     geotiff(district / "scene.tif", np.ones((520, 600, count), np.uint16))
     plan = fitting.plan(load_config("fast"), load_dataset(district).records)
     assert (plan.config.bands, plan.imagery.band_count) == (bands, len(bands))
-    assert plan.config.stretch == "0.5%,99.5%"
+    assert plan.config.stretch == "robust"
 
 
 @pytest.mark.parametrize("bands", ["1,2", "1,2,3,4,5"])

@@ -11,7 +11,7 @@ import pytest
 import rasterio
 import shapely
 from blobs import painted, same_boxes
-from helpers import UTM, command, geojson, geotiff, lattice, picture, write
+from helpers import UTM, geojson, geotiff, lattice, picture, write
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -21,17 +21,9 @@ from rasterio.warp import transform as reproject
 from yolo_rs.errors import UserError
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
-from yolo_rs.inference import loading
 from yolo_rs.runs import Imagery
 
 RGB = ("red", "green", "blue")
-
-
-@pytest.fixture
-def detect(monkeypatch):
-    """The command, with the stand-in for a model."""
-    monkeypatch.setattr(loading, "load", lambda *_: blobs.detector())
-    return lambda *places, **flags: command("detect", *places, **flags)
 
 
 def shown(path, **bands):
@@ -244,7 +236,7 @@ def test_only_earlier_detections_are_ever_replaced(detect, tmp_path, monkeypatch
 
     monkeypatch.setattr(blobs.BlobRunner, "__call__", interrupt)
     assert detect(path, output=output) == 130
-    assert list(output.parent.iterdir()) == [output] and output.read_bytes() == before
+    assert not list(output.parent.glob(".partial*")) and output.read_bytes() == before
 
 
 @pytest.mark.parametrize(

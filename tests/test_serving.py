@@ -1,9 +1,12 @@
 """What TF Serving reads beside the graph, and our client for a running server."""
 
+import base64
+import json
 import os
 import shutil
 import subprocess
 import threading
+import urllib.request
 
 import numpy as np
 import pytest
@@ -101,10 +104,81 @@ def test_the_client_passes_on_what_went_wrong(served, shapes, monkeypatch, capsy
         yolo_rs.load(address.partition("/v1")[0])
     monkeypatch.setattr(rest, "INFO_TIMEOUT", 0.05)
     given_up = threading.Event()
-    with serving(served.signatures, before=lambda _: given_up.wait(30)) as address:
+    with serving(served.signatures, before=lambda _: given_up.wait(30) and None) as address:
         with pytest.raises(yolo_rs.UserError, match="timed out"):
             yolo_rs.load(address)
         given_up.set()
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(rest, "WAITS", (0, 0, 0))
+
+
+def test_the_client_tries_again_and_halves_a_batch_that_times_out(served, shapes, no_waiting):
+    paths, troubles = sorted((shapes / "images").iterdir()), [503, 429]
+
+    def troubled(request):
+        if request["signature_name"] == "serving_info":
+            return None
+        if troubles:
+            return troubles.pop(), {"error": "The batch scheduling queue is full"}
+        return len(request["inputs"]) > 2 and (504, {"error": "Timed out waiting for notification"})
+
+    with serving(served.signatures, before=troubled) as address:
+        detector = yolo_rs.load(address)
+        assert [len(found) >= 2 for found in detector(paths)] == [True] * 8 and not troubles
+        troubles += [503] * 4
+        with pytest.raises(yolo_rs.UserError, match="503: The batch scheduling queue"):
+            detector(paths)
+
+
+@pytest.mark.parametrize("behind_proxy", [False, True])
+def test_the_client_never_mixes_two_versions(behind_proxy, served, shapes):
+    loaded, image = [1], shapes / "images/0.png"
+    description = json.loads(
+        served.signatures["serving_info"](tf.constant([""]))["info"][0].numpy()
+    )
+
+    def other_weights(request):
+        if loaded == [2] and request["signature_name"] == "serving_info":
+            return 200, {"outputs": [json.dumps(description | {"checksums": {"weights": 1}})]}
+
+    def version():
+        return None if behind_proxy else loaded[0]
+
+    with serving(served.signatures, before=other_weights, version=version) as address:
+        detector = yolo_rs.load(address)
+        assert len(detector(image)) == 2
+        loaded[0] = 2
+        with pytest.raises(yolo_rs.UserError, match="two versions must not be mixed"):
+            detector(image)
+
+
+@pytest.mark.parametrize(
+    "change", [{"classes": [[7]]}, {"boxes": []}, {"scores": "high"}, {"truncated": []}]
+)
+def test_a_wrong_answer_is_refused(change, served, shapes):
+    sound = {"boxes": [[[5, 5, 30, 30]]], "scores": [[0.9]], "classes": [[0]], "truncated": [False]}
+
+    def answer(request):
+        return request["signature_name"] != "serving_info" and (200, {"outputs": sound | change})
+
+    with serving(served.signatures, before=answer) as address:
+        with pytest.raises(yolo_rs.UserError, match="does not answer as TF Serving"):
+            yolo_rs.load(address)(shapes / "images/0.png")
+        change = {}
+        assert len(yolo_rs.load(address)(shapes / "images/0.png")) == 1
+
+
+def test_the_server_is_set_up_for_long_and_large_requests(fitted, served, shapes):
+    assert f"--rest_api_timeout_in_ms={rest.TIMEOUT}000" in beside.instructions(fitted, True)
+    batching = (fitted / "export/batching.config").read_text()
+    image = {"b64": base64.b64encode((shapes / "images/0.png").read_bytes()).decode()}
+    with serving(served.signatures, batching=batching) as address:
+        body = json.dumps({"inputs": [image] * 20}).encode()
+        answer = json.load(urllib.request.urlopen(address + ":predict", body))
+    assert len(answer["outputs"]["boxes"]) == 20
 
 
 def test_a_real_server_gives_the_shipped_models_boxes(real):

@@ -47,6 +47,19 @@ def test_minutes_count_earlier_sittings_and_keep_time_for_the_end(monkeypatch):
     assert budget.spent()
 
 
+@pytest.mark.parametrize("slow_step", [0, 2, 500])
+def test_one_slow_step_does_not_end_a_timed_run(slow_step, monkeypatch):
+    """XLA compiles again for a new count of boxes: here for 30 s, among steps of 30 ms."""
+    clock, state = [0.0], schedule.State()
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: clock[0])
+    budget = schedule.Budget(load_config(minutes=1), 1, state, started=0.0)
+    while not budget.spent():
+        clock[0] += (seconds := 30 if state.step == slow_step else 0.03)
+        budget.count_step(seconds)
+        budget.reserve, state.step = 50 * budget.pace, state.step + 1
+    assert 58 < clock[0] < 60 and budget.progress() > 0.99
+
+
 def one_update(config, batch, precision="float32"):
     keras.utils.set_random_seed(0)
     model = build_network(config, 2, precision)

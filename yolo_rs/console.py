@@ -27,7 +27,8 @@ class Table(NamedTuple):
 
 
 def say(message: str) -> None:
-    progress_console.print(message)
+    # A file's name may hold bytes that are not UTF-8.
+    progress_console.print(message.encode(errors="backslashreplace").decode())
 
 
 @contextlib.contextmanager

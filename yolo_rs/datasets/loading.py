@@ -44,6 +44,7 @@ def _add_backgrounds(folder: Folder, labels: readers.Labels) -> None:
     entries, rule = labels.listing.entries, folder.config.unlabelled
     are_empty = rule == "background" or (rule == "auto" and labels.layout == "yolo")
     labelled = {os.path.dirname(entry.image): entry.image for entry in entries if entry.found}
+    namesakes = {stem(entry.image): entry.image for entry in entries if entry.found}
     accounted = {entry.image for entry in entries}
     accounted |= {folder.path(name) for name in folder.notes.get("not_imagery", ())}
     unreadable = tuple(folder.notes.get("unreadable", ()))
@@ -53,17 +54,19 @@ def _add_backgrounds(folder: Folder, labels: readers.Labels) -> None:
     detected = {entry.image for entry in labels.detections}
     for image in (image for image in folder.images if image not in accounted):
         name, neighbour = folder.name(image), labelled.get(os.path.dirname(image))
-        rivals = [name, folder.name(neighbour or image)]
+        rivals = [name, folder.name(neighbour or namesakes.get(stem(image), image))]
         if image in detected:
             folder.notes.add("only_detections", name)
         elif is_background(image) and labels.layout != "vector":
             entries.append(Entry(image, "", []))
-        elif not (are_empty and neighbour) or stem(image) in doubtful:
+        elif not (are_empty and neighbour or stem(image) in namesakes) or stem(image) in doubtful:
             folder.notes.add("not_labelled", name)
-        elif name in roles.imagery_among(rivals, folder.path, True):
+        elif name not in roles.imagery_among(rivals, folder.path, True):
+            folder.notes.add("not_imagery", name)
+        elif are_empty and neighbour:
             entries.append(Entry(image, "", []))
         else:
-            folder.notes.add("not_imagery", name)
+            folder.notes.add("not_labelled", name)
 
 
 def _bounded(

@@ -127,7 +127,7 @@ NOTE_TEXTS = {
     "other_images": "images without a chosen class, left out",
     "no_split": "images in no split that is used",
     "leaked": "images whose pixels or ground trained the model, not scored there",
-    "trained_on": "images that are scored though they trained the model, for want of others",
+    "trained_on": "images scored though they or their ground trained the model, for want of others",
     "shared_scene": "validation images that seem to be tiles of a training scene",
 }
 # Each file with one of these notes is named, however many there are.

@@ -229,10 +229,13 @@ def _untrained(dataset: Dataset, records: list[Record], trained: Coverage) -> li
     """Leaves out what trained the model, unless no target would be left. Either way it is noted."""
     rest = trained.outside(records)
     has_targets, untouched = any(record.has_targets for record in rest), {*rest}
-    for record in records:
-        if record not in untouched:
-            dataset.notes.add("leaked" if has_targets else "trained_on", record.name)
-    return rest if has_targets else records
+    seen = [record.name for record in records if record not in untouched]
+    if seen and not has_targets:
+        dataset.notes["trained_on"]["all with targets"] = len(seen)
+        return records
+    for name in seen:
+        dataset.notes.add("leaked", name)
+    return rest
 
 
 def choose(dataset: Dataset, config: DataConfig, earlier: History | None = None) -> Split:

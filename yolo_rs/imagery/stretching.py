@@ -72,13 +72,14 @@ def _robust(values: Any, xp: Any) -> tuple[Any, Any]:
     # One pixel in 5,000 may be hot or dead. Where outliers are rarer, only a fiftieth of them.
     darkest = ordered[xp.minimum(count // 5000, xp.where(below > 0, below // 50, count))]
     brightest = ordered[last - xp.minimum(count // 5000, xp.where(above > 0, above // 50, count))]
+    brightest_inlier = ordered[last - above - count // 5000]
 
     # Ground is even if distant pixels differ no more than neighbours, or all are much alike.
     even = (texture <= 1.3 * noise) | (contrast < 0.12 * level)
     # Radiance is never negative, so down to 0 a dark outlier is a shadow or water.
     low = xp.maximum(darkest, xp.minimum(low_fence, median - level))
     reach = xp.where(even, _REACH_IF_EVEN * level, _REACH_IF_TEXTURED * level)
-    high = xp.minimum(brightest, xp.maximum(high_fence, low + reach))
+    high = xp.minimum(brightest, xp.maximum(brightest_inlier, low + reach))
     calm = xp.maximum(high, low + noise * (255 / _MOST_NOISE))
     return low, xp.where(even & (above < 1), calm, high)
 
