@@ -47,19 +47,19 @@ def _final_scores(run: runs.Run, table: Table) -> dict[str, Any]:
     from yolo_rs.inference.runners.network import NetworkRunner
     from yolo_rs.networks.weights import load_network
 
-    info = run.info()
+    spec = run.spec()
     source = (
-        DataConfig(dataset=table.scored_on, classes=info.classes)
+        DataConfig(dataset=table.scored_on, classes=spec.classes)
         if table.scored_on
-        else info.config
+        else run.config()
     )
     dataset = load_dataset(source)
     records = splits.for_scoring(
         dataset, "all" if table.scored_on else "val", history.of_model(run.folder)
     )[0]
     network = load_network(run, runs.read_arrays(run.final_weights)[0])
-    detector = Detector(NetworkRunner.folded(network, info.config, "auto"), info)
-    return scoring.score_model(detector, scoring.by_name(dataset, records, info.classes), "")
+    detector = Detector(NetworkRunner.folded(network, spec, "auto"), spec)
+    return scoring.score_model(detector, scoring.by_name(dataset, records, spec.classes), "")
 
 
 def _figure(scores: dict[str, Any], column: str) -> float | None:

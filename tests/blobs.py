@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from yolo_rs.config import Viewing, load_config
+from yolo_rs.config import ViewOptions, load_config
 from yolo_rs.inference.detector import Detector
-from yolo_rs.runs import Imagery, ModelInfo
+from yolo_rs.spec import Imagery
 
 COLOURS = ((250, 20, 20), (20, 250, 20))
 
@@ -34,8 +34,8 @@ class BlobRunner:
 
 def detector(imagery=None, settings=None, **viewing):
     config = load_config("rsod_yolov3_tiny", image_size=128, anchors="8x8,16x16", **settings or {})
-    info = ModelInfo(config, ("red", "=green"), imagery or Imagery(scale=1.0, whole_up_to=0))
-    return Detector(BlobRunner(), info, Viewing(**viewing))
+    info = config.model_spec(("red", "=green"), imagery or Imagery(scale=1.0, whole_up_to=0))
+    return Detector(BlobRunner(), info, ViewOptions(**viewing))
 
 
 def painted(size, boxes, kinds=None):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 import yolo_rs
-from yolo_rs.boxes import iou
+from yolo_rs.geometry.upright import iou
 
 # Mode, format and how many times its size.
 KINDS = [

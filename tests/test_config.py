@@ -10,8 +10,8 @@ from yolo_rs.errors import UserError
 def test_first_papers_preset_has_its_table_4():
     c = load_config("rsod_dense")
     assert (c.image_size, c.batch_size, c.momentum, c.learning_rate) == (416, 8, 0.9, 1e-3)
-    assert (c.full_steps(4), c.strides, c.nms_iou) == (50_000, (4, 8, 16, 32), 0.6)
-    assert c.anchor_sizes[::11] == ((21, 24), (259, 271))
+    assert (c.full_steps(4), c.head.strides, c.nms_iou) == (50_000, (4, 8, 16, 32), 0.6)
+    assert c.head.anchors[::11] == ((21, 24), (259, 271))
 
 
 def test_second_papers_presets():

@@ -11,9 +11,9 @@ from helpers import command, write
 import yolo_rs
 from yolo_rs.config import load_config
 from yolo_rs.errors import UserError
-from yolo_rs.networks import build_network, darknet, decoding, weights
-from yolo_rs.runs import ModelInfo, Run
-from yolo_rs.training import starting
+from yolo_rs.networks import build, build_network, darknet, weights
+from yolo_rs.runs import Run
+from yolo_rs.training import initial_weights
 
 NAMES = ",".join(f"class{i}" for i in range(80))
 
@@ -46,9 +46,9 @@ def test_boxes_and_scores_equal_opencvs(real, name, tmp_path):
     settings = {"config": name, "classes": NAMES, "anchors": stock_anchors}
     assert command("convert", path, output=tmp_path / "run", **settings) == 0
     run = Run(tmp_path / "run")
-    np.testing.assert_allclose(run.info().config.anchor_sizes, config.anchor_sizes, rtol=1e-5)
-    outputs = weights.load_network(run)(decoding.to_input(image[None]))
-    boxes, scores = (part.numpy()[0] for part in decoding.decode(outputs, run.info().config))
+    np.testing.assert_allclose(run.spec().head.anchors, config.head.anchors, rtol=1e-5)
+    found = build.candidates(weights.load_network(run), run.spec(), image[None])
+    boxes, scores = (part.numpy()[0] for part in found)
 
     assert 0.01 < theirs[:, 4].std() < 0.4, "the activations died or blew up"
     ours = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]) / size
@@ -72,7 +72,7 @@ def test_a_cut_file_starts_a_papers_network(
     path = random_file(real, stock, tmp_path, convolutions)[1]
     config = load_config(preset, init=path)
     model = build_network(config, 1)
-    result = starting.initialise(model, ModelInfo(config, ("a",)))
+    result = initial_weights.initialise(model, config, ("a",))
     assert {"stem", filled} < {*result.filled} and {fresh, "output32"} < {*result.fresh}
     np.testing.assert_array_equal(
         model.get_layer("stem_bn").beta, np.fromfile(path, "<f4", 32, offset=20)

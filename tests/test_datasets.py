@@ -129,6 +129,6 @@ def test_anchors_prints_a_line_for_a_preset(tmp_path, capsys):
     line = capsys.readouterr().out
     config = load_config(write(tmp_path / "mine.flags", "--flagfile=rsod_dense\n" + line))
     stored = json.loads((tmp_path / "out/anchors.json").read_text())
-    assert [list(pair) for pair in config.anchor_sizes] == stored["anchors"]
+    assert [list(pair) for pair in config.head.anchors] == stored["anchors"]
     assert stored["average_iou_by_k"]["1"] < stored["average_iou_by_k"]["12"]
     assert command("anchors", data=data) == 0 and capsys.readouterr().out == line

@@ -145,16 +145,16 @@ import train_jax
 ONE_STEP = """
 from pathlib import Path
 from yolo_rs import runs
-from yolo_rs.pipeline.assign import Targets
+from yolo_rs.recipes.assignment import Targets
 config = train_jax.load_config(sys.argv[1] + "/a.flags")
 stored = runs.read_arrays(Path(sys.argv[1], "in"))[0]
-model = train_jax.build_network(config, 2)
+model = train_jax.build.build_network(config, 2)
 train_jax.weights.transfer(stored, model)
 values = ([v.value for v in g] for g in (model.trainable_variables, model.non_trainable_variables))
 batch = stored["images"], Targets(*(stored[name] for name in Targets._fields))
-_, loss, slopes = train_jax.gradients(model, config, *values, batch)
-slopes = {str(i): train_jax.np.asarray(slope) for i, slope in enumerate(slopes)}
-runs.write_arrays(Path(sys.argv[1], "out"), slopes, float(loss))
+_, loss, derivatives = train_jax.gradients(model, config, *values, batch)
+derivatives = {str(i): train_jax.np.asarray(derivative) for i, derivative in enumerate(derivatives)}
+runs.write_arrays(Path(sys.argv[1], "out"), derivatives, float(loss))
 """
 
 
@@ -170,8 +170,10 @@ def test_one_step_on_jax_has_tensorflows_loss_and_gradients(shapes, tmp_path):
     theirs, loss = read_arrays(tmp_path / "out")
     figures, ours = TrainStep(model, config).gradients(images, targets)
     assert loss == pytest.approx(float(figures["loss/total"]), rel=1e-4)
-    for i, slope in enumerate(ours):  # The backends break ties in pooling differently.
-        assert np.linalg.norm(theirs[str(i)] - slope) <= 0.03 * np.linalg.norm(slope) + 1e-5
+    for i, derivative in enumerate(ours):  # The backends break ties in pooling differently.
+        assert (
+            np.linalg.norm(theirs[str(i)] - derivative) <= 0.03 * np.linalg.norm(derivative) + 1e-5
+        )
 
 
 def test_a_jax_run_goes_on_in_slices_and_opens_in_tensorflow(shapes, tmp_path):

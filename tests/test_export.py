@@ -13,13 +13,13 @@ from parity import assert_serves_the_same
 from PIL import Image
 
 import yolo_rs
-from yolo_rs.boxes import Letterbox
 from yolo_rs.config import load_config
 from yolo_rs.exporting import images, signatures
+from yolo_rs.geometry import nms
+from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import photos, policy, sources
 from yolo_rs.imagery.bands import Bands
-from yolo_rs.inference import nms
-from yolo_rs.runs import Imagery, ModelInfo
+from yolo_rs.spec import Imagery
 
 # As TF Serving does it: a session, tensor names, and none of our code.
 AS_THE_SERVER = """
@@ -85,7 +85,11 @@ def test_the_graph_picks_and_stretches_bands_as_the_detector_does(bands, stretch
     image = sources.open_image(values, Bands(tuple(map(int, config.bands)), stretch))
     ours = image.read((0, 0, 50, 40), 50, 40).pixels
     assert (
-        np.abs(images.from_bands(tf.constant(values), config).numpy() - ours.astype(int)).max() <= 1
+        np.abs(
+            images.from_bands(tf.constant(values), config.model_spec(("a",))).numpy()
+            - ours.astype(int)
+        ).max()
+        <= 1
     )
 
 
@@ -111,16 +115,16 @@ def test_the_graph_turns_a_photograph_upright(number, kind, order, tmp_path):
     "imagery", [Imagery(0.4, 1600, whole_from=700), Imagery(1.3, 0), Imagery()]
 )
 def test_the_graph_shows_an_image_as_the_detector_does_or_refuses(imagery):
-    info = ModelInfo(load_config(image_size=416), ("a",), imagery)
+    info = load_config(image_size=416).model_spec(("a",), imagery)
     for side in (3, 256, 320, 321, 416, 699, 700, 1600, 1601, 9000):
         size, image = (side, side // 2 + 1), tf.zeros((side // 2 + 1, side, 1), tf.uint8)
         shown = policy.present(info, size)
         if shown.tiled:
             with pytest.raises(tf.errors.InvalidArgumentError, match="too large.*--whole"):
-                images.place_of(image, info, whole=False, may_be_tile=False)
+                images.layout_of(image, info, whole=False, may_be_tile=False)
             continue
         ours = sources.open_image(image.numpy()[..., 0], Bands()).letterbox(416, shown.scale)[1]
-        assert [*map(int, images.place_of(image, info, False, False))] == [*ours]
+        assert [*map(int, images.layout_of(image, info, False, False))] == [*ours]
 
 
 def deep_png():

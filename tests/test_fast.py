@@ -8,16 +8,17 @@ import safetensors.numpy
 from helpers import picture, record
 from parity import assert_serves_the_same
 
+from yolo_rs import recipes
 from yolo_rs.config import load_config
-from yolo_rs.datasets import fitting
+from yolo_rs.datasets import auto_settings
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation.scoring import evaluate
-from yolo_rs.networks import build_network, decoding, pretrained, resnet
+from yolo_rs.networks import build_network, pretrained
+from yolo_rs.networks.backbones import resnet
 from yolo_rs.networks.blocks import convolutions
-from yolo_rs.pipeline.assign import assign
-from yolo_rs.pipeline.source import Source
+from yolo_rs.pipeline.sampler import Sampler
 from yolo_rs.runs import Run
-from yolo_rs.training import starting
+from yolo_rs.training import initial_weights
 from yolo_rs.training.job import train
 from yolo_rs.training.optimizers import FineTuningAdam
 
@@ -40,18 +41,16 @@ def timm_folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("network", "kernels"), [("resnet18", 11_166_912), ("resnet50", 23_454_912)]
-)
-def test_backbones_have_the_published_size(network, kernels):
+@pytest.mark.parametrize(("depth", "kernels"), [(18, 11_166_912), (50, 23_454_912)])
+def test_backbones_have_the_published_size(depth, kernels):
     images = keras.Input((64, 64, 3))
-    model = keras.Model(images, resnet.backbone(images, network)[32])
+    model = keras.Model(images, resnet.build(images, depth)[32])
     assert sum(np.prod(conv.kernel.shape) for conv in convolutions(model)) == kernels
 
 
 def test_batch_norm_is_folded_on_loading(timm_folder):
     stored = safetensors.numpy.load_file(timm_folder / "model.safetensors")["layer2.0.conv1.weight"]
-    arrays = pretrained.read_weights(timm_folder / "model.safetensors")
+    arrays = resnet.read_weights(timm_folder / "model.safetensors")
     np.testing.assert_allclose(
         arrays["layer2_0_conv1/kernel"][0, 2, 5], stored[:, 5, 0, 2] / 2, 1e-5
     )
@@ -64,10 +63,12 @@ def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(timm_folder, monk
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(UserError, match="huggingface.co/nobody/nothing/.*--pretrained"):
-        pretrained.find(load_config("fast", pretrained="nobody/nothing"))
+        pretrained.find("nobody/nothing")
     config = load_config("fast", network="resnet50", pretrained=timm_folder)
     with pytest.raises(UserError, match="is no resnet50"):
-        starting.load_backbone(build_network(config, 1), config)
+        initial_weights.load_backbone(
+            build_network(config, 1), config.model_spec(("a",)), config.pretrained
+        )
 
 
 @pytest.mark.parametrize(
@@ -76,20 +77,21 @@ def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(timm_folder, monk
 )
 def test_the_input_size_follows_the_objects(small, large, side, size):
     records = [record([[0, 0, small, small], [0, 0, large, large]], [0, 1], size=(side, side))]
-    assert fitting.plan(FAST, records).config.image_size == size
-    assert fitting.plan(load_config("fast", image_size=320), records).config.image_size == 320
+    assert auto_settings.plan(FAST, records).config.image_size == size
+    assert auto_settings.plan(load_config("fast", image_size=320), records).config.image_size == 320
 
 
 @pytest.mark.parametrize(("outsize", "limit"), [(1, 1500), (10, 2090)])
 def test_images_are_seen_whole_only_at_sizes_common_in_training(outsize, limit):
     sides = [1900] * outsize + [1000] * (40 - outsize)
     records = [record([[0, 0, 50, 50]], size=(side, side)) for side in sides]
-    assert fitting.plan(FAST, records).imagery.whole_up_to == limit
+    assert auto_settings.plan(FAST, records).imagery.whole_up_to == limit
 
 
 def test_a_box_takes_its_four_nearest_cells_on_anchors_of_near_size():
-    targets = assign(np.float32([[89, 39, 113, 63]]), np.int32([0]), FAST)  # Centred at (101, 51).
-    chosen = decoding.priors(FAST, 256)[targets.slots.numpy()[targets.weights.numpy() > 0]]
+    recipe = recipes.of(FAST)
+    targets = recipe.assign(np.float32([[89, 39, 113, 63]]), np.int32([0]))  # Centred at (101, 51).
+    chosen = recipe.coder.priors(256)[targets.slots.numpy()[targets.weights.numpy() > 0]]
     fine = {(x, y, 4) for x in (96, 100) for y in (48, 52)}
     assert {*map(tuple, chosen[:, [0, 1, 4]])} == fine | {
         (x, y, 8) for x in (96, 104) for y in (40, 48)
@@ -99,7 +101,7 @@ def test_a_box_takes_its_four_nearest_cells_on_anchors_of_near_size():
 def test_rare_classes_are_drawn_more_often(tmp_path):
     image = picture(tmp_path / "a.png")
     records = [record([[0, 0, 9, 9]], [int(i == 0)], image=image) for i in range(20)]
-    source = Source(records, load_config("fast", balance=1, image_size=32))
+    source = Sampler(records, load_config("fast", balance=1, image_size=32))
     # Four crops in five are placed on an object, half of those on the rare class.
     assert np.mean([source.draw(i, 0)[2][0] for i in range(600)]) == pytest.approx(0.41, abs=0.06)
 
@@ -107,13 +109,13 @@ def test_rare_classes_are_drawn_more_often(tmp_path):
 def test_shift_lets_a_crop_leave_the_image(tmp_path):
     records = [record([[0, 0, 9, 9]], image=picture(tmp_path / "a.png"))]
     config = load_config("fast", image_size=64, crop_size=32, shift=0.5)
-    assert Source(records, config).choose(0, 0)[2].tolist() == [-16, -16, 80, 80]
+    assert Sampler(records, config).choose(0, 0)[2].tolist() == [-16, -16, 80, 80]
 
 
 def test_pretrained_filters_move_in_proportion_to_their_size():
     start = np.ones((1, 1, 4, 2), np.float32) * np.float32([0.01, 1])
     old, fresh = keras.Variable(start), keras.Variable(start)
-    optimizer = FineTuningAdam([old], FAST)
+    optimizer = FineTuningAdam([old], 0, 10)
     optimizer.learning_rate = 0.1
     optimizer.apply([keras.ops.ones(start.shape)] * 2, [old, fresh])
     np.testing.assert_allclose(start - old.numpy(), 0.15 * start, 1e-3)
@@ -126,7 +128,7 @@ def test_fast_trains_scores_and_exports(timm_folder, shapes, tmp_path):
     assert trained["map50"] > 0.5
     assert_serves_the_same(tmp_path, tmp_path / "export/1", shapes / "images")
     before, after = (
-        pretrained.read_weights(timm_folder / "model.safetensors"),
+        resnet.read_weights(timm_folder / "model.safetensors"),
         Run(tmp_path).weights(),
     )
     for name, frozen in (("layer1_1_conv2/kernel", True), ("layer2_0_conv1/kernel", False)):

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from yolo_rs.boxes import Letterbox
 from yolo_rs.errors import BadFile
+from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import photos
 
 

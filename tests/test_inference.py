@@ -11,10 +11,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import yolo_rs
-from yolo_rs.boxes import iou
 from yolo_rs.evaluation.scoring import evaluate
+from yolo_rs.geometry import nms
+from yolo_rs.geometry.upright import iou
 from yolo_rs.imagery import photos
-from yolo_rs.inference import nms
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from yolo_rs.datasets import load_dataset
 from yolo_rs.datasets.readers import nwpu
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation.scoring import evaluate
-from yolo_rs.training.preparing import prepare
+from yolo_rs.training.job_plan import prepare
 
 SHIP = ("ship", 20, 10, 60, 50)
 HEADER = "image,label,xmin,ymin,xmax,ymax\n"

@@ -26,7 +26,7 @@ from yolo_rs.datasets import history, load_dataset, splits
 from yolo_rs.datasets.record import NORMAL
 from yolo_rs.evaluation.scoring import evaluate
 from yolo_rs.training.job import train
-from yolo_rs.training.preparing import prepare
+from yolo_rs.training.job_plan import prepare
 
 SHIP = ("ship", 20, 10, 60, 50)
 

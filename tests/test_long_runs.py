@@ -38,8 +38,17 @@ def read_until(process, *words):
     return said
 
 
-def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(fitted, shapes, tmp_path):
+def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(shapes, tmp_path):
     settings = TINY | {"data": shapes, "workdir": tmp_path, "steps": 500, "checkpoint_steps": 13}
+    # Every kind of randomness is on, since a resumed run must draw the same numbers.
+    settings |= {
+        "flips": "all",
+        "zoom": 1.3,
+        "jitter": 0.1,
+        "mosaic": 0.3,
+        "hue": 0.1,
+        "crop_size": 64,
+    }
     random, run = np.random.default_rng(0), Run(tmp_path)
     with start(settings) as process:
         said = read_until(process, "This run will take")
@@ -62,7 +71,10 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(fitted, sh
             process.kill()
     assert command("train", **settings) == 0
 
-    ours, unbroken = (read_arrays(Run(place).final_weights)[0] for place in (tmp_path, fitted))
+    train(**settings | {"workdir": tmp_path / "unbroken"})
+    ours, unbroken = (
+        read_arrays(Run(f).final_weights)[0] for f in (tmp_path, tmp_path / "unbroken")
+    )
     for name in unbroken:
         np.testing.assert_array_equal(ours[name], unbroken[name])
     assert not list(tmp_path.rglob(".partial-*")) and len(list(run.checkpoints.iterdir())) == 2

@@ -13,11 +13,11 @@ import pytest
 import tensorflow as tf
 from helpers import lattice
 
-from yolo_rs import boxes as geometry
+from yolo_rs import recipes
 from yolo_rs.config import load_config
-from yolo_rs.pipeline.assign import Targets, assign
-from yolo_rs.pipeline.augment import CROWD_REGION
-from yolo_rs.training import losses
+from yolo_rs.geometry import upright as geometry
+from yolo_rs.recipes import losses
+from yolo_rs.recipes.assignment import CROWD_REGION, Targets
 
 LN2 = math.log(2)
 # 16 × 8, centred at (20, 14). It shares 96 of a union of 288 with the prediction: IoU 1/3.
@@ -31,9 +31,9 @@ def loss_of(raw, boxes, **settings):
         **{"network": "yolov2", "image_size": 32, "anchors": "16x16,2x2"} | settings
     )
     boxes = np.float32([*boxes, [0, 0, 0, 0]])
-    targets = assign(boxes, np.int32([1] * (len(boxes) - 1) + [-1]), config)
+    targets = recipes.of(config).assign(boxes, np.int32([1] * (len(boxes) - 1) + [-1]))
     batch = Targets(*(tf.stack([part] * len(raw)) for part in targets))
-    return losses.detection_loss(tf.convert_to_tensor(raw, tf.float32), batch, config)
+    return recipes.figures(recipes.of(config), tf.convert_to_tensor(raw, tf.float32), batch)
 
 
 @pytest.mark.parametrize(
@@ -90,10 +90,12 @@ def test_extremes_stay_finite(loss, boxes, size):
 def test_the_ignore_mask_sees_every_box():
     truth, predicted = lattice(300), lattice(500, side=14, pitch=7)
     padded = np.stack([np.vstack([truth, np.zeros((9, 4))]), np.zeros((309, 4))], dtype=np.float32)
-    no_crowds = np.zeros((2, 309), bool)
-    best = losses.best_iou(tf.constant(np.stack([predicted] * 2)), padded, no_crowds).numpy()
-    np.testing.assert_allclose(best[0], geometry.iou(predicted, truth).max(axis=1), atol=1e-6)
-    assert not best[1].any()
+    limits, crowds = np.full((2, 309), 0.3, np.float32), np.zeros((2, 309), bool)
+    ignored = losses.overlaps_any(tf.constant(np.stack([predicted] * 2)), padded, limits, crowds)
+    wanted = geometry.iou(predicted, truth).max(axis=1) > 0.3
+    assert (
+        ignored.numpy().tolist() == [wanted.tolist(), [False] * 500] and 0.1 < wanted.mean() < 0.9
+    )
 
 
 @pytest.mark.parametrize(("mark", "expected"), [(-1, 2 * LN2), (CROWD_REGION, 0)])
@@ -102,8 +104,10 @@ def test_nothing_inside_a_crowd_is_background(mark, expected, ignore_iou):
     config = load_config(
         network="yolov2", image_size=32, anchors="16x16,2x2", loss="yolov3", ignore_iou=ignore_iou
     )
-    targets = assign(np.float32([[0, 0, 32, 32]]), np.int32([mark]), config)
-    found = losses.detection_loss(tf.zeros((1, 2, 8)), Targets(*(x[None] for x in targets)), config)
+    targets = recipes.of(config).assign(np.float32([[0, 0, 32, 32]]), np.int32([mark]))
+    found = recipes.figures(
+        recipes.of(config), tf.zeros((1, 2, 8)), Targets(*(x[None] for x in targets))
+    )
     assert float(found["loss/object"]) == pytest.approx(expected)
 
 
@@ -117,15 +121,32 @@ def test_the_fast_recipes_loss():
     assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_fast_recipe_shares_an_object_among_its_positives_and_weighs_a_crowd_less():
+    """Two boxes of 32 px in a 128 px image. Each is centred on a corner of the grid, and has the
+    four cells round it as positives. Those predict boxes of its size, 16 px off in x and in y.
+    """
+    boxes = [[16, 16, 48, 48], [80, 80, 112, 112]]
+    settings = {"loss": "quality", "ignore_iou": 1, "image_size": 128, "anchors": "32x32"}
+    found = loss_of(np.zeros((1, 16, 8)), boxes, **settings)
+    weight, giou = 2**-0.35, 256 / 1792 - (48 * 48 - 1792) / (48 * 48)
+    expected = [
+        2 * weight * 1.5 * 5 * (1 - giou),
+        8 * weight * LN2 + 8 * LN2,
+        2 * weight * math.log(3),
+    ]
+    assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
+
+
 CROWDED = """
 import numpy as np, tensorflow as tf
 from yolo_rs.config import load_config
-from yolo_rs.pipeline.assign import assign
-from yolo_rs.training import losses
+from yolo_rs import recipes
 config, corners = load_config("rsod_dense"), np.random.default_rng(0).uniform(0, 400, (1000, 2))
-targets = assign(np.float32(np.hstack([corners, corners + 12])), np.zeros(1000, np.int32), config)
+recipe = recipes.of(config)
+targets = recipe.assign(np.float32(np.hstack([corners, corners + 12])), np.zeros(1000, np.int32))
 batch = tf.nest.map_structure(lambda x: tf.stack([x] * 8), targets)
-loss = tf.function(losses.detection_loss, jit_compile=True)(tf.zeros((8, 43095, 9)), batch, config)
+loss = tf.function(lambda raw: recipes.figures(recipe, raw, batch), jit_compile=True)
+loss = loss(tf.zeros((8, 43095, 9)))
 print(float(loss["loss/class"]), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 

@@ -8,7 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 from yolo_rs.datasets.record import CROWD, DIFFICULT, NORMAL
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation import cells
+from yolo_rs.evaluation import partition
 from yolo_rs.evaluation.scoring import evaluate, score_detections
 
 A, B, C, FAR = [0, 0, 100, 100], [200, 0, 300, 100], [400, 0, 500, 100], [700, 700, 800, 800]
@@ -144,5 +144,5 @@ def test_a_crowded_scene_scores_the_same_in_cells(monkeypatch):
     )
     arguments = [record(truth, kinds)], [found]
     whole = score_detections(*arguments)
-    monkeypatch.setattr(cells, "MAX_PAIRS", 5000)
-    assert len(cells.cut(*arguments)[0]) > 10 and score_detections(*arguments) == whole
+    monkeypatch.setattr(partition, "MAX_PAIRS", 5000)
+    assert len(partition.cut(*arguments)[0]) > 10 and score_detections(*arguments) == whole

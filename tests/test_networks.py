@@ -3,9 +3,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from yolo_rs.architectures import NETWORKS, Network
 from yolo_rs.config import load_config
-from yolo_rs.networks import build, build_network, decoding, folding, layers
+from yolo_rs.networks import backbones, build, build_network, folding, layers, weights
 from yolo_rs.networks.blocks import convolutions
+from yolo_rs.spec import Part
 
 FAMILIES = ["rsod_dense", "dior_vehicle_b3", "rsod_yolov3_tiny", "rsod_yolov2"]
 
@@ -86,10 +88,42 @@ def test_odd_widths_and_sizes_build_and_fold(preset):
         if isinstance(layer, layers.BatchNorm):
             layer.set_weights([random.uniform(0.5, 1.5, w.shape) for w in layer.get_weights()])
     images = random.random((2, 96, 96, 3), np.float32)
-    raw = decoding.flatten(model(images), config)
-    assert raw.shape == (2, len(decoding.priors(config, 96)), 7)
-    folded = decoding.flatten(folding.fold(model)(images), config)
+    raw = (coder := build.coder_for(config.head)).flatten(model(images))
+    assert raw.shape == (2, len(coder.priors(96)), 7)
+    folded = coder.flatten(folding.fold(model)(images))
     np.testing.assert_allclose(folded, raw, rtol=1e-3, atol=1e-3)
+
+
+def separable_backbone(images):
+    """Nothing here is named or built as the package's own backbones are."""
+    x, features = images, {}
+    for stride in (2, 4, 8, 16, 32):
+        x = keras.layers.DepthwiseConv2D(3, 2, "same", depth_multiplier=2, name=f"d{stride}")(x)
+        x = keras.layers.BatchNormalization(name=f"n{stride}")(x)
+        x = keras.layers.Conv2D(8, 1, activation="relu", name=f"output_of_{stride}")(x)
+        features[stride] = x = keras.layers.BatchNormalization(name=f"m{stride}")(x)
+    return features
+
+
+def test_a_new_backbone_is_one_file_and_one_line(tmp_path, monkeypatch):
+    code = "from test_networks import separable_backbone as build\nread_weights = None"
+    (tmp_path / "separable.py").write_text(code)
+    monkeypatch.setattr(backbones, "__path__", [*backbones.__path__, str(tmp_path)])
+    monkeypatch.setitem(NETWORKS, "new", Network(Part("separable"), Part("fpn"), (8, 16, 32)))
+    config = load_config("fast", network="new", width=0.1, image_size=64)
+    model, other, random = (
+        build_network(config, 2),
+        build_network(config, 2),
+        np.random.default_rng(0),
+    )
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.set_weights([random.uniform(0.5, 1.5, w.shape) for w in layer.get_weights()])
+    assert len(build.pretrained_layers(model)) == 20 and len(build.output_layers(model)) == 3
+    assert not weights.transfer(weights.get_arrays(model), other).fresh
+    images = random.random((1, 64, 64, 3), np.float32)
+    for ours, theirs in zip(model(images), folding.for_export(other)(images), strict=True):
+        np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-4)
 
 
 def value_and_gradients(layer, x):

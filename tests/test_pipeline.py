@@ -4,14 +4,13 @@ from helpers import UNAUGMENTED, lattice, picture, record
 from hypothesis import given
 from hypothesis import strategies as st
 
+from yolo_rs import recipes
 from yolo_rs.config import load_config
 from yolo_rs.datasets import load_dataset
 from yolo_rs.datasets.record import DIFFICULT
-from yolo_rs.networks import decoding
 from yolo_rs.pipeline import augment
-from yolo_rs.pipeline.assign import assign
 from yolo_rs.pipeline.batches import batches
-from yolo_rs.pipeline.source import Source
+from yolo_rs.pipeline.sampler import Sampler
 
 DENSE = load_config("rsod_dense")
 
@@ -37,7 +36,7 @@ def test_boxes_follow_their_pixels(seed, images, crop):
     assert (shade[covered] > 152).all() and (shade[~covered] < 197).all()
 
 
-def test_a_sliver_of_an_object_is_not_taught():
+def test_a_sliver_of_an_object_is_ignored():
     boxes = np.float32([[-5, 0, 5, 10], [-9, 0, 1, 10], [-20, 0, -10, 10]])
     result = augment.clip(
         augment.Sample(None, boxes, np.int32([1, 1, 1])), np.float32([0, 0, 96, 96])
@@ -54,8 +53,9 @@ def test_a_third_of_a_turn_of_hue_makes_red_green():
 
 def chosen(boxes, config=DENSE):
     """For each box, the cell corner, anchor size and stride of each of its predictions."""
-    targets = assign(np.float32(boxes), np.zeros(len(boxes), np.int32), config)
-    priors, slots = decoding.priors(config, config.image_size)[:, :5], targets.slots.numpy()
+    recipe = recipes.of(config)
+    targets = recipe.assign(np.float32(boxes), np.zeros(len(boxes), np.int32))
+    priors, slots = recipe.coder.priors(config.image_size)[:, :5], targets.slots.numpy()
     return [priors[s[w > 0]].tolist() for s, w in zip(slots, targets.weights.numpy(), strict=True)]
 
 
@@ -100,7 +100,7 @@ def test_batches_follow_from_the_seed_and_the_step(preset, shapes):
 
 
 def test_the_cache_is_bounded_and_an_epoch_shows_every_image(shapes):
-    source = Source(load_dataset(shapes).records, load_config(cache_mb=1))
+    source = Sampler(load_dataset(shapes).records, load_config(cache_mb=1))
     order = [source.index_at(position) for position in range(8, 16)]
     assert sorted(order) == list(range(8)) != order
     assert all(source.load(index)[0].shape == (416, 416, 3) for index in order)

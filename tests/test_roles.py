@@ -10,7 +10,7 @@ from PIL import Image
 
 from yolo_rs import receipts
 from yolo_rs.config import DataConfig, load_config
-from yolo_rs.datasets import fitting, load_dataset
+from yolo_rs.datasets import auto_settings, load_dataset
 from yolo_rs.errors import UserError
 from yolo_rs.imagery import sources
 
@@ -110,7 +110,7 @@ def test_a_band_tagged_alpha_is_data_if_it_holds_a_picture(fourth, bands, tmp_pa
         tmp_path / "a.tif", np.dstack([GROUND, fourth]), roles=("red", "green", "blue", "alpha")
     )
     write(tmp_path / "a.txt", LINE)
-    plan = fitting.plan(load_config("fast"), load_dataset(tmp_path).records)
+    plan = auto_settings.plan(load_config("fast"), load_dataset(tmp_path).records)
     assert len(plan.config.bands) == bands
 
 
@@ -126,5 +126,5 @@ def test_a_world_file_and_a_crs_beside_it_are_a_georeference(name, program, tmp_
         inner = f"<GeodataXform>{inner}</GeodataXform>"
         notes = f'<Metadata domain="xml:ESRI" format="xml">{inner}</Metadata>'
         write(tmp_path / f"{name}.aux.xml", f"<PAMDataset>{notes}</PAMDataset>")
-    place = sources.raster_header(str(path)).place
+    place = sources.raster_header(str(path)).georef
     assert place.transform == UTM and place.crs.to_epsg() == 32633

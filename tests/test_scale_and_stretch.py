@@ -9,10 +9,10 @@ from helpers import geotiff, write
 from rasterio import Affine
 
 from yolo_rs.config import load_config
-from yolo_rs.datasets import fitting, load_dataset
+from yolo_rs.datasets import auto_settings, load_dataset
 from yolo_rs.imagery import photos, sources
 from yolo_rs.imagery.bands import Bands
-from yolo_rs.runs import Imagery
+from yolo_rs.spec import Imagery
 
 TRAINED_ON_256 = Imagery(scale=0.5, whole_from=170, whole_up_to=384)
 # At 60 degrees north these pixels are twice as high as they are wide.
@@ -45,7 +45,7 @@ def test_a_square_on_the_ground_is_shown_square(viewing, tmp_path):
 def test_it_is_square_in_training_too(tmp_path):
     geotiff(tmp_path / "a.tif", painted((256, 128), []), DEGREES, "EPSG:4326")
     write(tmp_path / "a.txt", "0 0.5 0.5 0.2 0.2")
-    chip = fitting.plan(load_config("fast"), load_dataset(tmp_path).records).samples[0]
+    chip = auto_settings.plan(load_config("fast"), load_dataset(tmp_path).records).samples[0]
     width, height = chip.boxes[0, 2:] - chip.boxes[0, :2]
     assert width == pytest.approx(height, rel=0.02)
 

@@ -13,14 +13,14 @@ from PIL import Image
 from rasterio import Affine
 
 import yolo_rs
-from yolo_rs.boxes import iou
 from yolo_rs.config import load_config
-from yolo_rs.datasets import fitting, load_dataset, splits
+from yolo_rs.datasets import auto_settings, load_dataset, splits
 from yolo_rs.datasets.record import NORMAL
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation.scoring import evaluate
+from yolo_rs.geometry.upright import iou
 from yolo_rs.networks import build_network, weights
-from yolo_rs.pipeline.source import Source
+from yolo_rs.pipeline.sampler import Sampler
 from yolo_rs.training.job import train
 
 BOXES = lattice(64, side=16, pitch=60, columns=8) + 30
@@ -101,10 +101,10 @@ def test_no_pixel_is_on_both_sides_and_unlabelled_ground_is_on_neither(district)
     assert "blocks of ground" in split.origin and "bounded_by_labels" in dataset.notes
 
     def ground(records):
-        moved = (shapely.transform(r.cutout.outline, r.place.to_ground) for r in records)
+        moved = (shapely.transform(r.cutout.outline, r.georef.to_ground) for r in records)
         return shapely.union_all(list(moved))
 
-    plan = fitting.plan(config, split.train)
+    plan = auto_settings.plan(config, split.train)
     chips, val = ground(plan.samples), ground(split.val)
     assert (chips & val).area < 1 and 0.1 < val.area / (chips | val).area < 0.5
     assert (chips | val).bounds == pytest.approx((*UTM * (30, 466), *UTM * (466, 30)), abs=1)
@@ -112,8 +112,8 @@ def test_no_pixel_is_on_both_sides_and_unlabelled_ground_is_on_neither(district)
 
 def test_chips_show_what_their_boxes_say_and_nothing_unlabelled(district):
     config = load_config(**TINY | {"data": district, "scale": 0.5})
-    plan = fitting.plan(config, splits.choose(load_dataset(config), config).train)
-    source = Source(plan.samples, plan.config)
+    plan = auto_settings.plan(config, splits.choose(load_dataset(config), config).train)
+    source = Sampler(plan.samples, plan.config)
     assert plan.imagery.resolution == pytest.approx(1, rel=0.01) and len(plan.samples) > 4
     for index in range(len(plan.samples)):
         image, boxes, classes = source.load(index)
@@ -136,7 +136,7 @@ def test_large_images_with_pixel_labels_are_cut_into_chips(tmp_path):
     Image.fromarray(painted((2600, 2500), boxes)).save(tmp_path / "a.png")
     write(tmp_path / "a.xml", voc(*(("ship", *box) for box in boxes.tolist()), size=(2600, 2500)))
     config = load_config("fast", data=tmp_path)
-    plan = fitting.plan(config, splits.choose(load_dataset(config), config).train)
+    plan = auto_settings.plan(config, splits.choose(load_dataset(config), config).train)
     assert plan.imagery.scale == 1.2 and plan.imagery.whole_up_to == 0
     assert 0 < sum(not len(chip.boxes) for chip in plan.samples) < len(plan.samples)
     assert command("check", data=tmp_path, output=tmp_path / "report") == 0
@@ -145,7 +145,7 @@ def test_large_images_with_pixel_labels_are_cut_into_chips(tmp_path):
 @pytest.mark.parametrize(("count", "bands"), [(1, ("1",)), (3, ()), (4, ("1", "2", "3", "4"))])
 def test_by_default_a_model_takes_all_the_bands(count, bands, district):
     geotiff(district / "scene.tif", np.ones((520, 600, count), np.uint16))
-    plan = fitting.plan(load_config("fast"), load_dataset(district).records)
+    plan = auto_settings.plan(load_config("fast"), load_dataset(district).records)
     assert (plan.config.bands, plan.imagery.band_count) == (bands, len(bands))
     assert plan.config.stretch == "robust"
 

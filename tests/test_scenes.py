@@ -21,7 +21,7 @@ from rasterio.warp import transform as reproject
 from yolo_rs.errors import UserError
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
-from yolo_rs.runs import Imagery
+from yolo_rs.spec import Imagery
 
 RGB = ("red", "green", "blue")
 

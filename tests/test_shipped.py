@@ -14,7 +14,7 @@ from yolo_rs.config import load_config
 from yolo_rs.evaluation.scoring import evaluate
 from yolo_rs.imagery import photos
 from yolo_rs.networks import build_network
-from yolo_rs.training import starting
+from yolo_rs.training import initial_weights
 
 
 def test_it_is_small():
@@ -49,5 +49,5 @@ def test_its_exports(real, tmp_path):
 
 def test_training_starts_from_it_whatever_the_presets_network():
     config = load_config("fast", init="shipped")
-    result = starting.initialise(build_network(config, 1), runs.ModelInfo(config, ("ship",)))
+    result = initial_weights.initialise(build_network(config, 1), config, ("ship",))
     assert len(result.filled) == 82 and all(name.startswith("output") for name in result.fresh)

@@ -15,8 +15,8 @@ from yolo_rs.datasets import load_dataset
 from yolo_rs.errors import UserError
 from yolo_rs.networks import build_network, weights
 from yolo_rs.pipeline.batches import batches
-from yolo_rs.runs import ModelInfo, Run
-from yolo_rs.training import schedule, starting
+from yolo_rs.runs import Run
+from yolo_rs.training import initial_weights, schedule
 from yolo_rs.training.job import train
 from yolo_rs.training.step import TrainStep
 
@@ -175,11 +175,11 @@ def test_an_unreadable_image_is_named_before_the_first_step(shapes, tmp_path, ca
 
 @pytest.mark.parametrize("same_classes", [True, False])
 def test_init_from_a_run(same_classes, fitted):
-    source = Run(fitted).info()
-    config = dataclasses.replace(source.config, init=str(fitted))
+    source = Run(fitted).spec()
+    config = dataclasses.replace(Run(fitted).config(), init=str(fitted))
     model = build_network(config, 2)
-    result = starting.initialise(
-        model, ModelInfo(config, source.classes if same_classes else ("x", "y"))
+    result = initial_weights.initialise(
+        model, config, source.classes if same_classes else ("x", "y")
     )
     assert result.fresh == ([] if same_classes else ["output32", "output16"])
     np.testing.assert_array_equal(

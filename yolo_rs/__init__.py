@@ -21,7 +21,7 @@ def load(
     Call it with a path, an RGB array or a list. The keywords are `detect`'s flags `scale`, `whole`,
     `overlap`, `bands` and `stretch`.
     """
-    from yolo_rs.config import Viewing
+    from yolo_rs.config import ViewOptions
     from yolo_rs.inference import loading  # Keeps `import yolo_rs` and --help quick.
 
-    return loading.load(model, precision, Viewing(**viewing))
+    return loading.load(model, precision, ViewOptions(**viewing))

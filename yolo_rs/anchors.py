@@ -23,18 +23,20 @@ def _anchors(given: dict[str, Any], _arguments: list[str]) -> None:
     flags = Flags(**given)
     output = command.output_folder("output", flags.output)
     config = load_config(**{k: v for k, v in given.items() if k not in ("k", "output")})
-    k = flags.k or (config.anchors_per_scale * len(config.strides) if flags.config else 12)
+    k = flags.k or (len(config.head.anchors) if flags.config else 12)
 
     from yolo_rs import console
-    from yolo_rs.datasets import fitting, kmeans, load_dataset, splits
+    from yolo_rs.datasets import auto_settings, kmeans, load_dataset, splits
 
     dataset = load_dataset(config)
     split = splits.choose_if_possible(dataset, config)
-    config, _, samples = fitting.plan(config, split.train if split else dataset.records)
-    sizes = kmeans.taught_sizes(samples, config.image_size)
+    config, _, samples = auto_settings.plan(config, split.train if split else dataset.records)
+    sizes = kmeans.target_sizes(samples, config.image_size)
     as_trained = flags.config and not flags.k
     anchors = (
-        fitting.anchors(config, sizes) if as_trained else kmeans.cluster(sizes, k, config.seed)
+        auto_settings.anchors(config, sizes)
+        if as_trained
+        else kmeans.cluster(sizes, k, config.seed)
     )
     fit = kmeans.average_iou(anchors, sizes)
     console.say(f"{len(sizes):,} training boxes at {config.image_size} px: average IoU {fit:.3f}.")

@@ -90,9 +90,9 @@ if _cause := unused_gpu():
 
 def cpu_has_bfloat16() -> bool:
     """Whether oneDNN has native bfloat16 here. Emulated, it is slower than float32."""
-    info = Path("/proc/cpuinfo")
+    spec = Path("/proc/cpuinfo")
     enabled = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-    return enabled and info.exists() and "avx512_bf16" in info.read_text()
+    return enabled and spec.exists() and "avx512_bf16" in spec.read_text()
 
 
 def choose_precision(precision: str) -> str:

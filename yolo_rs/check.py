@@ -23,11 +23,11 @@ def _check(given: dict[str, Any], _: list[str]) -> None:
     config = load_config(**given)
 
     from yolo_rs import console
-    from yolo_rs.datasets import fitting, load_dataset, splits, summary
+    from yolo_rs.datasets import auto_settings, load_dataset, splits, summary
 
     dataset = load_dataset(config)
     split = splits.choose_if_possible(dataset, config)
-    plan = fitting.plan(config, split.train if split else dataset.records)
+    plan = auto_settings.plan(config, split.train if split else dataset.records)
     found = summary.summarise(dataset, split, plan)
     print("\n".join(summary.sentences(found, examples=5)), end="\n\n")
     console.show(summary.table(found))

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from yolo_rs import options
+from yolo_rs.architectures import HEADS_FOR_RECIPES, NETWORKS, SWITCHES, HeadForRecipe
 from yolo_rs.errors import UserError, suggest
 from yolo_rs.options import option
+from yolo_rs.spec import Anchors, Head, Imagery, ModelSpec, Part, channels_for
 
 # A wheel holds the presets inside the package; a checkout holds them beside it.
 _PACKAGE = Path(__file__).parent
@@ -27,7 +29,6 @@ Format = Literal[
 ]  # fmt: skip
 Unlabelled = Literal["auto", "background", "skip"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Anchors = tuple[tuple[float, float], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,8 +70,7 @@ class DataConfig(options.Checked):
 
     @property
     def channels(self) -> int:
-        """How many the network's input has. A single band is shown to it as grey."""
-        return len(self.bands) if len(self.bands) > 1 else 3
+        return channels_for(self.bands)
 
     @property
     def name(self) -> str:
@@ -87,8 +87,8 @@ class Config(DataConfig):
     """Everything that defines a run."""
 
     # The network.
-    network: Literal["yolov2", "yolov3_tiny", "yolov3", "yolov4", "resnet18", "resnet50"] = option(
-        "yolov3", "The stock network that the flags below alter."
+    network: str = option(
+        "yolov3", "The stock network that the flags below alter.", choices=NETWORKS
     )
     width: float = option(1.0, "Scales every channel count.", 0.01, 2)
     dense1: bool = option(False, "yolov3: a dense block in the stride-8 stage.")
@@ -100,11 +100,13 @@ class Config(DataConfig):
     fusion: bool = option(False, "yolov4 with --cross_layer: fuse the first stage into that head.")
     anchors: str = option("auto", "Input pixels, finest scale first (21x24,25x31,...), or auto.")
     init: str = option("", "Start from a run, a Darknet .weights file, or `shipped`.")
-    pretrained: str = option("", "ResNets: a hub name or a folder. By default timm's a1_in1k.")
+    pretrained: str = option("", "A pretrained backbone's weights: a hub name or a folder.")
 
     # The loss.
     loss: Literal["squared", "yolov3", "ciou", "giou", "quality"] = option(
-        "squared", "The first paper's loss, YOLOv3's, YOLOv4's two, or the fast recipe's."
+        "squared",
+        "The loss with its assignment: the first paper's, YOLOv3's, YOLOv4's two, or the fast "
+        "recipe's, which also has one anchor a scale and lets a centre leave its cell.",
     )
     ignore_iou: float = option(
         0.5, "Above this IoU with a box, a prediction is not background.", 0, 1
@@ -162,55 +164,51 @@ class Config(DataConfig):
                 raise UserError(f"--{name}={size} is no multiple of 32: try {near}.")
         if self.steps and self.minutes:
             raise UserError("--steps and --minutes both set the run's length: give one.")
-        for network, names in NETWORK_OPTIONS.items():
-            for name in names:
-                if getattr(self, name) and self.network != network:
-                    raise UserError(f"--{name} alters only --network={network}: add --no{name}.")
+        for name, network in SWITCHES.items():
+            if getattr(self, name) and self.network != network:
+                raise UserError(f"--{name} alters only --network={network}: add --no{name}.")
         if self.fusion and not self.cross_layer:
             raise UserError("--fusion feeds the stride-4 head: add --cross_layer or --nofusion.")
         if not all(re.fullmatch(r"0?\.\d+", drop) for drop in self.drops):
             raise UserError("--drops takes shares of the run below 1, such as --drops=0.6,0.8.")
-        if self.anchors != "auto" and len(self.anchor_sizes) % len(self.strides):
+        anchors, scales = len(self.head.anchors), len(self.head.strides)
+        if anchors % scales:
             raise UserError(
-                f"{len(self.anchor_sizes)} anchors do not divide among {len(self.strides)} scales: "
-                f"give {3 * len(self.strides)} of them, or --anchors=auto."
+                f"{anchors} anchors do not divide among {scales} scales: give {3 * scales} of "
+                "them, or --anchors=auto."
             )
 
     @property
-    def strides(self) -> tuple[int, ...]:
-        """The stride of each output, finest first."""
-        if self.network == "yolov2":
-            return (32,)
-        if self.network == "yolov3_tiny":
-            return (16, 32)
-        if self.cross_layer:
-            return (4, 16, 32)
-        return (4, 8, 16, 32) if self.fourth_scale or self.is_resnet else (8, 16, 32)
+    def head(self) -> Head:
+        """With --anchors=auto, the anchors are placeholders until training has chosen them."""
+        network, recipe = NETWORKS[self.network], HEADS_FOR_RECIPES.get(self.loss, HeadForRecipe())
+        altered = (strides for flag, strides in network.stride_flags.items() if getattr(self, flag))
+        strides = next(altered, network.strides)
+        count = (recipe.anchors_per_scale or network.anchors_per_scale) * len(strides)
+        anchors = ((1.0, 1.0),) * count if self.anchors == "auto" else parse_anchors(self.anchors)
+        scale_xy = (recipe.scale_xy,) * len(strides) if recipe.scale_xy else network.scale_xy
+        return Head(strides, anchors, scale_xy or (1.0,) * len(strides), network.softmax)
 
-    @property
-    def is_resnet(self) -> bool:
-        return self.network.startswith("resnet")
+    def model_spec(self, classes: tuple[str, ...], imagery: Imagery | None = None) -> ModelSpec:
+        """The model that these flags describe."""
+
+        def given(part: Part, flags: tuple[str, ...]) -> Part:
+            return Part(part.name, part.options | {flag: getattr(self, flag) for flag in flags})
+
+        network = NETWORKS[self.network]
+        backbone, neck = (
+            given(network.backbone, network.backbone_flags),
+            given(network.neck, network.neck_flags),
+        )
+        return ModelSpec(
+            classes, self.network, backbone, neck, self.head, self.image_size,
+            tuple(map(int, self.bands)), self.stretch, self.nms_iou, imagery or Imagery(),
+        )  # fmt: skip
 
     @property
     def train_size(self) -> int:
         """The side of what the network sees in training."""
         return min(self.crop_size or self.image_size, self.image_size)
-
-    @property
-    def cells_per_box(self) -> int:
-        """How many cells of a scale may answer for a box."""
-        return 4 if self.loss == "quality" else 1
-
-    @property
-    def anchor_sizes(self) -> Anchors:
-        """Width and height of each anchor. Training replaces `auto` before it asks."""
-        return parse_anchors(self.anchors)
-
-    @property
-    def anchors_per_scale(self) -> int:
-        if self.anchors == "auto":
-            return 1 if self.loss == "quality" else 5 if self.network == "yolov2" else 3
-        return len(self.anchor_sizes) // len(self.strides)
 
     def images_at_once(self, share: int) -> int:
         """The largest equal part of a device's share of the batch that fits `micro_batch`."""
@@ -222,7 +220,7 @@ class Config(DataConfig):
 
 
 @dataclasses.dataclass(frozen=True)
-class Viewing(options.Checked):
+class ViewOptions(options.Checked):
     """The flags of detection that override what a model has stored."""
 
     scale: float | None = option(
@@ -238,12 +236,6 @@ class Viewing(options.Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_imagery(self.bands, self.stretch, self.scale, self.whole)
-
-
-NETWORK_OPTIONS = {
-    "yolov3": ("dense1", "dense2", "fourth_scale", "residual_heads"),
-    "yolov4": ("rep", "cross_layer", "fusion"),
-}
 
 
 def parse_anchors(text: str) -> Anchors:

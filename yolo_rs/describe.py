@@ -26,7 +26,7 @@ def _describe(given: dict[str, Any], _: list[str]) -> None:
         console.show(console.Table("Presets", ["Name", "What it is"], [*presets().items()], 2))
         return
 
-    from yolo_rs.datasets.known import KNOWN
+    from yolo_rs.datasets.catalog import KNOWN
 
     num_classes = Flags(num_classes=given.pop("num_classes", None)).num_classes
     config = load_config(**given)

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rs import command
-from yolo_rs.config import Precision, Viewing
+from yolo_rs.config import Precision, ViewOptions
 from yolo_rs.errors import UserError
 from yolo_rs.options import option
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Viewing):
+class Flags(ViewOptions):
     model: str = option(
         "", "A run, an export or a server's address. By default, the shipped model."
     )
@@ -28,9 +28,9 @@ class Flags(Viewing):
     precision: Precision = option("auto", "What a run computes in. float32 matches its export.")
 
 
-def _detect(given: dict[str, Any], places: list[str]) -> int:
+def _detect(given: dict[str, Any], paths: list[str]) -> int:
     flags = Flags(**given)
-    if not places:
+    if not paths:
         raise UserError("No image is named: add images, or folders of them, after the flags.")
 
     from yolo_rs.inference import batch, loading
@@ -43,7 +43,7 @@ def _detect(given: dict[str, Any], places: list[str]) -> int:
             )
         command.output_folder("output", str(output.parent))
     draw = command.output_folder("draw", flags.draw)
-    images = batch.find_images(places)
+    images = batch.find_images(paths)
     drawn = batch.picture_paths(images, draw) if draw else {}
     if output:
         batch.check_output(output, [flags.aoi, *images])

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from yolo_rs import command
-from yolo_rs.config import Format, Precision, Unlabelled, Viewing
+from yolo_rs.config import Format, Precision, Unlabelled, ViewOptions
 from yolo_rs.options import option
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Viewing):
+class Flags(ViewOptions):
     model: str = option(
         "", "A run, an export or a server's address. By default, the shipped model."
     )

@@ -45,7 +45,7 @@ def _export(given: dict[str, Any], _: list[str]) -> None:
     from yolo_rs.inference.loading import find_model
     from yolo_rs.runs import RUN_FILE
 
-    folder, info = find_model(flags.model)
+    folder, spec = find_model(flags.model)
     if not (folder / RUN_FILE).exists():
         raise UserError(f"{flags.model} is already an export: give its run as --model.")
     if flags.int8:
@@ -60,7 +60,7 @@ def _export(given: dict[str, Any], _: list[str]) -> None:
         from yolo_rs.exporting import saved_model, serving
 
         print(saved_model.export(folder, output, flags.score, flags.limit, flags.whole), flush=True)
-        console.say(serving.instructions(output, info.takes_files))
+        console.say(serving.instructions(output, spec.takes_files))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import textwrap
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from absl import flags
@@ -12,9 +12,17 @@ from absl import flags
 from yolo_rs.errors import UserError, suggest
 
 
-def option(default: Any, text: str, low: float | None = None, high: float | None = None) -> Any:
-    """A dataclass field with its help text and its inclusive bounds."""
-    return dataclasses.field(default=default, metadata={"help": text, "low": low, "high": high})
+def option(
+    default: Any,
+    text: str,
+    low: float | None = None,
+    high: float | None = None,
+    choices: Iterable[str] = (),
+) -> Any:
+    """A dataclass field with its help text, and its inclusive bounds or its choices."""
+    return dataclasses.field(
+        default=default, metadata={"help": text, "low": low, "high": high, "choices": choices}
+    )
 
 
 def _kind(field: dataclasses.Field[Any]) -> Any:
@@ -24,7 +32,11 @@ def _kind(field: dataclasses.Field[Any]) -> Any:
 
 
 def _choices(field: dataclasses.Field[Any]) -> tuple[str, ...]:
-    return typing.get_args(field.type) if typing.get_origin(field.type) is Literal else ()
+    return (
+        typing.get_args(field.type)
+        if typing.get_origin(field.type) is Literal
+        else (*field.metadata["choices"],)
+    )
 
 
 def _define(cls: Any) -> flags.FlagValues:

@@ -1,9 +1,11 @@
 """The run folder's format. Nothing in it is a pickle or code."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,10 @@ import safetensors
 import safetensors.numpy
 
 from yolo_rs import files, receipts
-from yolo_rs.boxes import Array
 from yolo_rs.config import SHIPPED, Config, as_flagfile, load_config
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
+from yolo_rs.spec import Imagery, ModelSpec
 
 FORMAT_VERSION = 3
 RUN_FILE = "run.json"
@@ -26,106 +29,61 @@ SHIPPED_RUN = Path(__file__).with_name(SHIPPED)
 SHIPPED_INT8 = SHIPPED_RUN / "int8.tflite"
 
 
-@dataclasses.dataclass(frozen=True)
-class Imagery:
-    """What a model knows of its training images. The defaults are for one that knows nothing."""
-
-    scale: float | None = None  # Input pixels for one image pixel.
-    whole_up_to: int = 8192  # Images up to this long are shrunk whole. 0 if all were chips.
-    resolution: float | None = None  # Metres of ground in one input pixel.
-    large_object: float | None = None  # Input pixels that hold nine in ten of the largest class.
-    band_count: int = 0  # How many bands --bands chose from. 0 if it was not used.
-    whole_from: int = 0  # Shorter images are not enlarged to the input, but shown at `scale`.
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if (value is not None or field.default is not None) and not 0 <= value < np.inf:
-                raise ValueError(f"{field.name} is {value}")
-
-    def scale_for(self, place: Any) -> Array:
-        """Input pixels for one pixel of an image with this georeference, across and down."""
-        if not place:
-            return np.full(2, self.scale or 1.0)
-        # In degrees, a pixel is narrower on the ground than it is high.
-        return place.pixel_size / (self.resolution or place.resolution / (self.scale or 1.0))
+def as_json(spec: ModelSpec, config: Config | None = None) -> str:
+    """A run also stores its settings. An export does not, so that a new flag is nothing to it."""
+    settings = {"settings": vars(config)} if config else {}
+    return files.as_json({"format_version": FORMAT_VERSION} | spec.as_dict() | settings)
 
 
-@dataclasses.dataclass(frozen=True)
-class ModelInfo:
-    """All that is needed, beside the weights, to use a model."""
+def _config_in(stored: dict[str, Any]) -> Config:
+    settings = dict(stored["settings"])
+    settings |= {"whole": True} if stored["format_version"] == 1 else {}  # It had no chips.
+    name = settings.pop("config")
+    return dataclasses.replace(load_config(**settings), config=name)
 
-    config: Config
-    classes: tuple[str, ...]
-    imagery: Imagery = Imagery()
-    # The CRC-32 of files in the model's folder. A run's weights hold their own.
-    checksums: dict[str, int] = dataclasses.field(default_factory=dict)
 
-    @property
-    def takes_files(self) -> bool:
-        """Whether a JPEG or PNG, as it is, holds what the network takes."""
-        return not self.config.bands and self.config.stretch == "auto"
+def _spec_from_settings(stored: dict[str, Any]) -> ModelSpec:
+    """Format versions 1 and 2 describe a model only by its flags. Version 1 has no scale."""
+    config, imagery = _config_in(stored), Imagery(**stored.get("imagery", {}))
+    if imagery.scale and imagery.whole_up_to and not config.whole:
+        imagery = dataclasses.replace(
+            imagery, whole_from=round(config.image_size / imagery.scale / 1.5)
+        )
+    return ModelSpec.from_dict(config.model_spec(stored["classes"], imagery).as_dict())
 
-    @property
-    def served_bands(self) -> int:
-        """How many a request's array has. --bands may name one that the scenes called alpha."""
-        return max([self.imagery.band_count or 3, *map(int, self.config.bands)])
 
-    def for_export(self) -> "ModelInfo":
-        """Without the paths of the machine that trained it, since an export is handed on."""
-        paths: dict[str, Any] = dict.fromkeys(("data", "workdir", "init", "pretrained", "aoi"), "")
-        config = dataclasses.replace(self.config, config=self.config.name, **paths)
-        return dataclasses.replace(self, config=config)
+@contextlib.contextmanager
+def _parsed(content: bytes | str, path: files.PathLike) -> Iterator[dict[str, Any]]:
+    try:
+        stored = json.loads(content)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {stored['format_version']}, and this yolo_rs reads "
+                f"up to {FORMAT_VERSION}: upgrade yolo_rs."
+            )
+        yield stored
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise damaged(path, error) from None
 
-    def as_json(self) -> str:
-        stored = {"format_version": FORMAT_VERSION, "classes": self.classes}
-        stored |= {"imagery": vars(self.imagery), "settings": vars(self.config)}
-        stored |= {"checksums": self.checksums}
-        return json.dumps(stored, indent=1) + "\n"
 
-    def write(self, path: Path) -> None:
-        files.write_text(path, self.as_json())
+def parse_spec(content: bytes | str, path: files.PathLike) -> ModelSpec:
+    with _parsed(content, path) as stored:
+        return (ModelSpec.from_dict if stored["format_version"] > 2 else _spec_from_settings)(
+            stored
+        )
 
-    @classmethod
-    def read(cls, path: Path) -> "ModelInfo":
-        return cls.parse(path.read_bytes(), path)
 
-    def verified(self, folder: Path, name: str) -> Path:
-        """The path of one of the model's files, once it is known to be as it was written."""
-        path = folder / name
-        if name in self.checksums and checksum(path) != self.checksums[name]:
-            raise damaged(path, "its checksum is wrong")
-        return path
-
-    @classmethod
-    def parse(cls, content: bytes | str, path: files.PathLike) -> "ModelInfo":
-        try:
-            stored = json.loads(content)
-            if stored["format_version"] > FORMAT_VERSION:
-                raise UserError(
-                    f"{path} has format version {stored['format_version']}, and this yolo_rs reads "
-                    f"up to {FORMAT_VERSION}: upgrade yolo_rs."
-                )
-            if stored["format_version"] == 1:  # It had no chips, and stored no scale.
-                stored["settings"]["whole"], stored["imagery"] = True, {}
-            settings, imagery = stored["settings"], stored["imagery"]
-            if stored["format_version"] == 2 and imagery["whole_up_to"] and not settings["whole"]:
-                usual = settings["image_size"] / (imagery["scale"] or np.inf)
-                imagery["whole_from"] = round(usual / 1.5)
-            if not all(isinstance(name, str) for name in stored["classes"] or [None]):
-                raise TypeError("`classes` is no list of names")
-            name = stored["settings"].pop("config")
-            config = dataclasses.replace(load_config(**stored["settings"]), config=name)
-            checksums = dict(stored.get("checksums", {}))
-            return cls(config, tuple(stored["classes"]), Imagery(**imagery), checksums)
-        except UserError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise damaged(path, error) from None
+def verified(spec: ModelSpec, path: Path) -> Path:
+    """The path of one of a model's files, once it is known to be as it was written."""
+    if path.name in spec.checksums and checksum(path) != spec.checksums[path.name]:
+        raise damaged(path, "its checksum is wrong")
+    return path
 
 
 class Run:
-    """The places in a run folder."""
+    """The paths in a run folder."""
 
     def __init__(self, folder: files.PathLike) -> None:
         self.folder = Path(folder)
@@ -149,10 +107,10 @@ class Run:
         is_demo = (self.demo_scenes / "images/train/train000.jpg").exists()
         return {path.name for path in paths if is_demo or path != self.demo_scenes}
 
-    def create(self, info: ModelInfo) -> None:
-        info.write(self.info_file)
+    def create(self, spec: ModelSpec, config: Config) -> None:
+        files.write_text(self.info_file, as_json(spec, config))
         if not receipts.obstacle(self.settings_file):  # Someone may have made it their preset.
-            receipts.write_text(self.settings_file, as_flagfile(info.config))
+            receipts.write_text(self.settings_file, as_flagfile(config))
 
     def has_checkpoint(self) -> bool:
         return any(self.checkpoints.glob("step-*"))
@@ -160,15 +118,20 @@ class Run:
     def has_work(self) -> bool:
         return self.best_weights.exists() or self.has_checkpoint()
 
-    def info(self) -> ModelInfo:
+    def spec(self) -> ModelSpec:
         if not self.info_file.is_file():
             raise UserError(f"{self.folder} holds no {RUN_FILE}: name a folder that `train` wrote.")
-        return ModelInfo.read(self.info_file)
+        return parse_spec(self.info_file.read_bytes(), self.info_file)
+
+    def config(self) -> Config:
+        """The settings that it was trained with."""
+        with _parsed(self.info_file.read_bytes(), self.info_file) as stored:
+            return _config_in(stored)
 
     def weights(self) -> dict[str, Array]:
         if not self.best_weights.is_file():
             raise UserError(f"{self.folder} has no weights yet: let it train to its first score.")
-        return read_arrays(self.info().verified(self.folder, self.best_weights.name))[0]
+        return read_arrays(verified(self.spec(), self.best_weights))[0]
 
 
 def is_run(folder: files.PathLike) -> bool:

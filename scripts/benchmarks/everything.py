@@ -20,7 +20,7 @@ from yolo_rs.datasets.record import Record
 from yolo_rs.imagery import drawing, photos
 
 SIZES = {"20 images": 20, "NWPU's 487": 487, "4,870 images": 4870}
-SHIPPED = runs.Run(runs.SHIPPED_RUN).info()
+SHIPPED = runs.Run(runs.SHIPPED_RUN).spec()
 # The first progress line follows the second step.
 FIRST_STEP = "  step "
 

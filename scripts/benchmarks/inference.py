@@ -17,12 +17,11 @@ import yolo_rs
 from benchmarks.timing import Flags, Sides, compare, measure, peer
 from yolo_rs.config import load_config
 from yolo_rs.datasets import load_dataset
-from yolo_rs.datasets.known import KNOWN
+from yolo_rs.datasets.catalog import KNOWN
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.inference.detector import DEFAULT_LIMIT, DEFAULT_SCORE, SCORE_FLOOR, Detector
 from yolo_rs.inference.runners import Runner
-from yolo_rs.runs import ModelInfo
 
 
 def _val_images(config: Flags) -> list[str]:
@@ -43,12 +42,13 @@ def inference(config: Flags) -> None:
         build_network(config, len(dataset.classes)),
         Path(os.environ["YOLO_RS_DATA"], "darknet/yolov3.cfg"),
     )
+    spec = config.model_spec(dataset.classes)
     precisions = dict.fromkeys([backend.choose_precision(config.precision), "float32"])
-    runners: dict[str, Runner] = {p: NetworkRunner.folded(network, config, p) for p in precisions}
+    runners: dict[str, Runner] = {p: NetworkRunner.folded(network, spec, p) for p in precisions}
     with tempfile.TemporaryDirectory() as folder:
         random_darknet.write_weights(cfg, Path(folder, "random.weights"))
         opencv = cv2.dnn.readNetFromDarknet(str(cfg), f"{folder}/random.weights")
-        Path(folder, "int8").write_bytes(litert.convert(network, config, [image]))
+        Path(folder, "int8").write_bytes(litert.convert(network, spec, [image]))
         runners["int8"] = LiteRTRunner(Path(folder, "int8"), config.nms_iou)
 
     def run_opencv() -> None:
@@ -56,7 +56,7 @@ def inference(config: Flags) -> None:
         opencv.forward(opencv.getUnconnectedOutLayersNames())
 
     def ours(runner: Runner) -> Callable[[], object]:
-        detector = Detector(runner, ModelInfo(config, dataset.classes))
+        detector = Detector(runner, spec)
         return lambda: detector(image)
 
     sides = {f"{config.name}, {name}": ours(runner) for name, runner in runners.items()}
@@ -74,7 +74,7 @@ def ablations(_: Flags) -> None:
             config = load_config(name)
             network = build.build_network(config, len(config.classes) or KNOWN["rsod"].classes)
             image = np.full((1, config.image_size, config.image_size, 3), 127, np.uint8)
-            runner = NetworkRunner.folded(network, config, "auto")
+            runner = NetworkRunner.folded(network, config.model_spec(()), "auto")
             label = f"{name}, {build.gflop(network):.1f} GFLOP"
             sides[label] = functools.partial(runner, image, DEFAULT_SCORE)
         compare(sides, rounds=7, warm_up=2)
@@ -88,13 +88,13 @@ def served(config: Flags) -> None:
     from yolo_rs.backend import tf
     from yolo_rs.exporting.signatures import signatures
     from yolo_rs.inference.runners.network import candidates_function
-    from yolo_rs.networks import build_network, decoding, folding
+    from yolo_rs.networks import build, build_network, folding
 
     dataset, size, random = load_dataset(config), config.image_size, np.random.default_rng(0)
     folded = folding.for_export(build_network(config, len(dataset.classes)))
     candidates, count = (
-        candidates_function(folded, config, False),
-        len(decoding.priors(config, size)),
+        candidates_function(folded, config.model_spec(dataset.classes), False),
+        len(build.coder_for(config.head).priors(size)),
     )
     corners = np.stack(np.divmod(np.arange(500), 20), axis=1).repeat(8, axis=0) * 16.0 + (8, 48)
     boxes, scores = (
@@ -108,12 +108,12 @@ def served(config: Flags) -> None:
         own = candidates(pixels)
         return own[0] * 1e-9 + boxes, own[1] * 1e-9 + scores
 
-    info, image = ModelInfo(config, dataset.classes), dataset.records[0].image
+    spec, image = config.model_spec(dataset.classes), dataset.records[0].image
     content = tf.constant([Path(image).read_bytes()])
     bare, pixels = tf.function(lambda x: folded(x)), tf.zeros((1, size, size, 3))
     sides: Sides = {"the bare network": lambda: bare(pixels)}
     for function in (candidates, crowded):
-        serve = signatures(function, info, SCORE_FLOOR, DEFAULT_LIMIT)["serving_default"]
+        serve = signatures(function, spec, SCORE_FLOOR, DEFAULT_LIMIT)["serving_default"]
         name = f"serving_default, {int(serve(content)['num_detections'][0])} objects"
         sides[name] = functools.partial(serve, content)
     compare(sides, rounds=20, warm_up=3)

@@ -11,9 +11,10 @@ from rasterio.windows import Window
 
 import yolo_rs
 from benchmarks.timing import Flags, compare, measure, peer
-from yolo_rs.boxes import Array, intersection
 from yolo_rs.datasets import Record, load_dataset
 from yolo_rs.evaluation.scoring import by_name, score_model
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import intersection
 from yolo_rs.imagery import photos
 from yolo_rs.inference import merging
 from yolo_rs.inference.tiling import Grid

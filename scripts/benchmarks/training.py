@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.timing import Flags, compare, measure
 from yolo_rs.config import Config, as_flagfile, load_config
 from yolo_rs.datasets import load_dataset
-from yolo_rs.training.preparing import prepare
+from yolo_rs.training.job_plan import prepare
 
 
 def step(config: Flags) -> None:
@@ -79,7 +79,7 @@ def pipeline(_: Flags) -> None:
         job = prepare(load_config(preset, batch_size=8))
         rates = []
         for cache in (2048, 0):
-            config = dataclasses.replace(job.info.config, cache_mb=cache)
+            config = dataclasses.replace(job.config, cache_mb=cache)
             stream, seconds = iter(batches(job.samples[::10], config)), []
             for _round in range(4):  # The first fills the cache.
                 began = time.process_time()

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import shapely
 
-from yolo_rs.boxes import Array, tile_starts
 from yolo_rs.datasets import regions
 from yolo_rs.datasets.record import Record, as_objects
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.letterbox import tile_starts
 from yolo_rs.imagery.image import Cutout, Window
 
 # Every object of up to this share of a chip is whole in one.

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from yolo_rs import files
-from yolo_rs.boxes import Array, intersection
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import intersection
 
 CLASSES = ("aircraft", "storage tank", "ship")
 SPLITS = {"train": 320, "val": 48, "test": 48}

@@ -29,7 +29,7 @@ class Coverage(NamedTuple):
         for record in records:
             part = record.cutout.outline.wkt if record.cutout else _WHOLE
             coverage.parts.setdefault(record.digest, []).append(part)
-            if record.place:
+            if record.georef:
                 coverage.ground.append(record.ground.wkt)
         return coverage
 
@@ -46,7 +46,7 @@ class Coverage(NamedTuple):
     def outside(self, records: list[Record]) -> list[Record]:
         """What is left of these records without this. One that loses nothing is not copied."""
         records = [record for record in records if not self.holds_whole(record)]
-        if not any(r.digest in self.parts or (r.place and self.ground) for r in records):
+        if not any(r.digest in self.parts or (r.georef and self.ground) for r in records):
             return records
         from yolo_rs.datasets import spatial_split  # Shapely and GDAL take a while to load.
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from yolo_rs.boxes import Array, Letterbox, sides
 from yolo_rs.datasets.record import IGNORED_REGION, NORMAL, Record
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.letterbox import Letterbox
+from yolo_rs.geometry.upright import sides
 
 MAX_ROUNDS = 300
 # Clustering a larger, random sample would move no anchor by a useful amount.
@@ -18,7 +20,7 @@ def input_sizes(records: list[Record], image_size: int) -> Array:
     return sizes.astype(np.float32)
 
 
-def taught_sizes(records: list[Record], image_size: int) -> Array:
+def target_sizes(records: list[Record], image_size: int) -> Array:
     """The same, less the slivers that the edge of a chip leaves."""
     keep = np.concatenate(
         [(r.kinds == NORMAL) | (not r.cutout and r.kinds != IGNORED_REGION) for r in records]

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from yolo_rs.config import DataConfig
-from yolo_rs.datasets import known, readers, repairs, roles, text
+from yolo_rs.datasets import catalog, readers, repairs, roles, text
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.matching import is_background, split_in, stem
 from yolo_rs.datasets.record import IGNORED_REGION, Dataset, Entry, Listing, Record, class_indices
@@ -88,14 +88,14 @@ def _bounded(
 
 
 def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
-    places = class_indices(wanted, dataset.classes)
-    if -1 in places:
-        name = wanted[places.index(-1)]
+    indices = class_indices(wanted, dataset.classes)
+    if -1 in indices:
+        name = wanted[indices.index(-1)]
         raise UserError(
             f"--classes names {name}, but the data has: {', '.join(dataset.classes)}."
             + suggest(name, dataset.classes)
         )
-    classes = tuple(dataset.classes[place] for place in dict.fromkeys(places))
+    classes = tuple(dataset.classes[i] for i in dict.fromkeys(indices))
     mapping = np.array(class_indices(dataset.classes, classes), np.int32)
     kept = {}
     for record in dataset.records:
@@ -115,16 +115,16 @@ def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
 def load_dataset(source: DataConfig | PathLike) -> Dataset:
     """Reads, checks and repairs the data set at a path, or the one that settings name."""
     config = source if isinstance(source, DataConfig) else DataConfig(data=os.fspath(source))
-    folder = Folder(str(known.locate(config)), config)
+    folder = Folder(str(catalog.locate(config)), config)
     labels = readers.read(folder)
     layout, listing, _ = labels
     boxes_read = sum(len(entry.labels) for entry in listing.entries)
-    place = folder.index or folder.root
+    where = folder.index or folder.root
     if not boxes_read:
-        raise UserError(f"No labels found in {place}, read as {layout}: check --data and --format.")
+        raise UserError(f"No labels found in {where}, read as {layout}: check --data and --format.")
     in_pixels = (max(label[1:5]) > 1.5 for entry in listing.entries for label in entry.labels)
     if layout != "yolo" and not any(in_pixels):
-        raise UserError(f"The boxes in {place} are shares of the image: {layout} needs pixels.")
+        raise UserError(f"The boxes in {where} are shares of the image: {layout} needs pixels.")
 
     named = listing.splits or _listed_splits(folder, listing)
     _add_backgrounds(folder, labels)
@@ -133,7 +133,7 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
         records = repairs.inspect_rasters(folder, _bounded(folder, labels, records))
     if not any(len(record.boxes) for record in records.values()):
         example = next(iter(folder.notes.get("unreadable", ())), listing.entries[0].image)
-        raise UserError(f"No label in {place} has a readable image and a box in it: see {example}.")
+        raise UserError(f"No label in {where} has a readable image and a box in it: see {example}.")
 
     splits, images = {}, {*folder.images, *(entry.image for entry in listing.entries)}
     for name, members in named.items():

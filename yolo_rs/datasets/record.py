@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from yolo_rs.boxes import Array, intersection
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import intersection
 from yolo_rs.imagery import policy, sources
 from yolo_rs.imagery.image import Cutout, Header, Image, Outline, Window
-from yolo_rs.runs import ModelInfo
+from yolo_rs.spec import ModelSpec
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
@@ -171,31 +172,31 @@ class Record:
         return self.cutout.window if self.cutout else (0, 0, *self.size)
 
     @property
-    def place(self) -> "Georeference | None":
-        return self.header.place if self.header else None
+    def georef(self) -> "Georeference | None":
+        return self.header.georef if self.header else None
 
     @functools.cached_property
     def ground(self) -> Outline:
         """What counts of a georeferenced image, in WGS 84."""
         import shapely
 
-        assert self.place
+        assert self.georef
         outline = self.cutout.outline if self.cutout else shapely.box(0, 0, *self.size)
-        return self.place.outline_on_earth(outline)
+        return self.georef.outline_on_earth(outline)
 
     @property
     def has_targets(self) -> bool:
         return bool((self.kinds == NORMAL).any())
 
-    def presentation(self, info: ModelInfo) -> policy.Presentation:
-        return policy.present(info, self.size, self.place, bool(self.cutout))
+    def presentation(self, spec: ModelSpec) -> policy.Presentation:
+        return policy.present(spec, self.size, self.georef, bool(self.cutout))
 
     def at_input(self, image: Image, size: int) -> tuple[Array, Array]:
         """The pixels and boxes of a chip or a whole image, as the network sees them."""
         if self.cutout:
             return sources.chip(image, self.cutout, size), self.boxes
-        view, place = image.letterbox(size)
-        return view.pixels, place.to_input(self.boxes)
+        view, georef = image.letterbox(size)
+        return view.pixels, georef.to_input(self.boxes)
 
     def where(self, keep: Array) -> "Record":
         per_box = ("boxes", "classes", "kinds", "outlines", "areas")
@@ -261,5 +262,5 @@ def class_key(name: str) -> str:
 
 def class_indices(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
     """Where each of `names` stands in `among`, or -1."""
-    places = {class_key(name): i for i, name in enumerate(among)}
-    return [places.get(class_key(name), -1) for name in names]
+    indices = {class_key(name): i for i, name in enumerate(among)}
+    return [indices.get(class_key(name), -1) for name in names]

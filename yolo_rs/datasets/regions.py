@@ -6,13 +6,14 @@ import dataclasses
 import numpy as np
 import shapely
 
-from yolo_rs.boxes import Array, sides
 from yolo_rs.datasets.record import DIFFICULT, NORMAL, Entry, Notes, Record
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import sides
 from yolo_rs.imagery import geography, outlines, vectors
 from yolo_rs.imagery.image import Cutout, Outline
 
-# With less of it inside a part, a box is not taught there, and is neither a hit nor a miss.
+# With less of it inside a part, a box is not trained on there, and is neither a hit nor a miss.
 MIN_SHARE = 0.6
 # Ground counts as labelled up to this many times the labels' usual spacing from one of them.
 _NEAR = 3
@@ -83,7 +84,7 @@ def _ground_by_image(entries: list[Entry]) -> dict[str, list[Outline]]:
 def around_labels(
     records: dict[str, Record], entries: list[Entry], notes: Notes
 ) -> dict[str, Record]:
-    """Leaves out the ground that nobody labelled, which would be taught as background."""
+    """Leaves out the ground that nobody labelled, which would be learnt as background."""
     grounds, bounded = _ground_by_image(entries), {}
     for image, record in records.items():
         if image not in grounds:  # It is known to be empty.
@@ -105,9 +106,9 @@ def within(
     """
     detected, bounded = _ground_by_image(detections), {}
     for image, record in records.items():
-        if not record.place:
+        if not record.georef:
             raise geography.missing(image, "--aoi")
-        outline = area.outline(record.place)
+        outline = area.outline(record.georef)
         if image in detected:
             labelled = labelled_ground(record.boxes) if len(record.boxes) else shapely.Polygon()
             outline -= shapely.union_all(detected[image]) - labelled

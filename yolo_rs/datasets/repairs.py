@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 from yolo_rs import console, machine
-from yolo_rs.boxes import Array
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.record import (
     IGNORED_REGION,
@@ -24,6 +23,7 @@ from yolo_rs.datasets.record import (
     tidy_name,
 )
 from yolo_rs.errors import BadFile, UserError
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import orientation, sources
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.image import Header

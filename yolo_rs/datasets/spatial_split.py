@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from yolo_rs.boxes import Array, sides
 from yolo_rs.datasets import regions
 from yolo_rs.datasets.record import NORMAL, Record
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import sides
 from yolo_rs.imagery import geography, outlines
 from yolo_rs.imagery.image import Outline
 
@@ -36,16 +37,16 @@ def _is_sliver(outline: Outline) -> bool:
 
 def _in_pixels(record: Record, ground: Outline) -> Outline:
     """The part of a record that lies on this ground."""
-    place, shared = record.place, ground & record.ground
-    assert place
+    georef, shared = record.georef, ground & record.ground
+    assert georef
     return shapely.make_valid(
-        shapely.transform(shared, lambda xy: place.to_pixels(xy, geography.WGS84))
+        shapely.transform(shared, lambda xy: georef.to_pixels(xy, geography.WGS84))
     )
 
 
 def overlapping(records: list[Record]) -> Iterator[tuple[Record, Record]]:
     """Pairs of georeferenced records that share ground: enough of them to link each group."""
-    placed = [record for record in records if record.place]
+    placed = [record for record in records if record.georef]
     grounds = np.array([record.ground for record in placed], object)
     tree = shapely.STRtree(grounds)
     same_as: dict[bytes, Record] = {}
@@ -64,7 +65,7 @@ def without(records: list[Record], parts: dict[str, list[str]], ground: list[str
     tree, rest = shapely.STRtree(shapely.from_wkt(ground)), []
     for record in records:
         holes = [*shapely.from_wkt(parts.get(record.digest, []))]
-        if record.place and len(near := tree.query(record.ground, "intersects")):
+        if record.georef and len(near := tree.query(record.ground, "intersects")):
             on_ground = _in_pixels(record, shapely.union_all(tree.geometries[near]))
             # Where the pixels say the same, they say it without rounding.
             holes += [on_ground] * (not _is_sliver(on_ground - shapely.union_all(holes)))
@@ -94,7 +95,7 @@ def all_but(shapes: list[str]) -> str:
 
 def _moved(shapes: Array | Outline, source: Record, target: Record) -> Array | Outline:
     """From the pixels of one record to those of another of its group."""
-    ours, theirs = source.place, target.place
+    ours, theirs = source.georef, target.georef
     if source.digest == target.digest or not (ours and theirs) or ours == theirs:
         return shapes
     return shapely.transform(shapes, lambda xy: theirs.to_pixels(ours.to_ground(xy), ours.crs))

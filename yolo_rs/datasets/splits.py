@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array
 from yolo_rs.config import DataConfig
 from yolo_rs.datasets import history
 from yolo_rs.datasets.history import Coverage, History
 from yolo_rs.datasets.matching import SPLIT_NAMES, is_background
 from yolo_rs.datasets.record import IGNORED_REGION, Dataset, Record, are_large
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 
 # How tiling tools name the pieces of a scene: DOTA's kit, SAHI, `_tile3`, `_x0_y512`.
 _TILE = re.compile(
@@ -154,7 +154,7 @@ def cut(
     """
     records, pairs = sorted(records, key=lambda record: record.name), []
     origin = f"cut {share:.0%} to {1 - share:.0%} with seed {seed}"
-    if any(record.place for record in records):
+    if any(record.georef for record in records):
         from yolo_rs.datasets import spatial_split
 
         pairs = [*spatial_split.overlapping(records)]
@@ -251,7 +251,7 @@ def choose(dataset: Dataset, config: DataConfig, earlier: History | None = None)
         if record.name not in used:
             dataset.notes.add("no_split", record.name)
     val = _untrained(dataset, split.val, earlier.trained.joined(Coverage.of(split.train)))
-    scenes = {scene_of(record) for record in split.train if not record.place} - {None}
+    scenes = {scene_of(record) for record in split.train if not record.georef} - {None}
     for record in val:
         if not record.cutout and scene_of(record) in scenes:
             dataset.notes.add("shared_scene", record.name)

@@ -63,7 +63,7 @@ def _columns(header: list[str]) -> dict[str, int] | None:
     for column, aliases in COLUMNS.items():
         if name := next((alias for alias in aliases.split() if alias in names), None):
             found[column] = names.index(name)
-    others = {column: place for column, place in found.items() if column not in _BOX}
+    others = {column: index for column, index in found.items() if column not in _BOX}
     if {*_CORNERS} <= {*names}:
         found = others | {column: names.index(column) for column in _CORNERS}
     elif found.keys() >= {"xmin", "ymin", "xmax", "ymax"}:  # Width and height are the image's.

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from yolo_rs.boxes import SIZE_NAMES, size_class
 from yolo_rs.console import Table, counted
 from yolo_rs.datasets import kmeans
-from yolo_rs.datasets.fitting import Plan
+from yolo_rs.datasets.auto_settings import Plan
 from yolo_rs.datasets.history import whole_name
 from yolo_rs.datasets.record import (
     ALWAYS_NAMED,
@@ -18,6 +17,7 @@ from yolo_rs.datasets.record import (
     Record,
 )
 from yolo_rs.datasets.splits import Split
+from yolo_rs.geometry.upright import SIZE_NAMES, size_class
 
 # At the network's input, a side shorter than this is less than one cell of the finest grid.
 TOO_SMALL = 4
@@ -47,7 +47,7 @@ def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, An
             parts[name] = part
     whole = _count(dataset.records, dataset.classes)
     image_size = plan.config.image_size
-    shorter = kmeans.taught_sizes(plan.shown(dataset.records), image_size).min(axis=1)
+    shorter = kmeans.target_sizes(plan.shown(dataset.records), image_size).min(axis=1)
     return {
         "format": dataset.format,
         "images": whole["images"],

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from yolo_rs.boxes import Array, area, sides
 from yolo_rs.datasets.record import CROWD, DIFFICULT, IGNORED_REGION, Record
 from yolo_rs.evaluation.metrics import Boxes, Matches
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import area, sides
 
 
 def _as_coco(items: Boxes, images: int, classes: int, **more: Array) -> COCO:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from yolo_rs.boxes import Array
 from yolo_rs.config import format_anchors
 from yolo_rs.datasets import Dataset, kmeans, summary
-from yolo_rs.datasets.fitting import Plan
+from yolo_rs.datasets.auto_settings import Plan
 from yolo_rs.evaluation import pictures, plots
 from yolo_rs.evaluation.page import Page, require_replaceable
+from yolo_rs.geometry import Array
 
 
 def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any]) -> None:
@@ -22,7 +22,7 @@ def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any
     page.plot("Boxes by class and size", "classes.png", plots.boxes_by_class(found))
     size = found["at_input"]["image_size"]
     sizes = plots.box_sizes(
-        kmeans.taught_sizes(plan.shown(dataset.records), size), summary.TOO_SMALL
+        kmeans.target_sizes(plan.shown(dataset.records), size), summary.TOO_SMALL
     )
     page.plot(f"Box sizes at an input of {size} px", "sizes.png", sizes)
     samples = (

@@ -60,8 +60,8 @@ def _coco_rows(path: Path, dataset: Dataset, split: str) -> Iterator[_Row]:
 
 
 def _class_numbers(path: Path, labels: tuple[str, ...], classes: tuple[str, ...]) -> dict[str, int]:
-    places = class_indices(labels, classes)
-    if labels and max(places) < 0 and all(label.isdecimal() for label in labels):
+    indices = class_indices(labels, classes)
+    if labels and max(indices) < 0 and all(label.isdecimal() for label in labels):
         numbers = [int(label) for label in labels]
         starts = [s for s in (0, 1) if s <= min(numbers) and max(numbers) < len(classes) + s]
         if len(starts) != 1:
@@ -69,8 +69,8 @@ def _class_numbers(path: Path, labels: tuple[str, ...], classes: tuple[str, ...]
                 f"{path} has class numbers, and it is not clear which of the data's "
                 f"{len(classes)} classes they mean: write names in their place."
             )
-        places = [number - starts[0] for number in numbers]
-    unknown = [label for label, place in zip(labels, places, strict=True) if place < 0]
+        indices = [number - starts[0] for number in numbers]
+    unknown = [label for label, index in zip(labels, indices, strict=True) if index < 0]
     if unknown and len(unknown) == len(labels):
         raise UserError(
             f"The classes in {path} ({', '.join(unknown[:10])}) share no name with the data's "
@@ -78,7 +78,7 @@ def _class_numbers(path: Path, labels: tuple[str, ...], classes: tuple[str, ...]
         )
     if unknown:
         console.say(f"Not scored, as the data lacks them: {', '.join(unknown)}.")
-    return dict(zip(labels, places, strict=True))
+    return dict(zip(labels, indices, strict=True))
 
 
 def _find_records(
@@ -99,16 +99,16 @@ def read(path: Path, dataset: Dataset, records: list[Record], split: str) -> lis
     rows = list(_coco_rows(path, dataset, split) if is_json else _csv_rows(path))
     if rows and max(max(row[3]) for row in rows) <= 1.5:
         raise UserError(f"The boxes in {path} are shares of the image: write them in pixels.")
-    places = _class_numbers(path, tuple({row[1]: None for row in rows}), dataset.classes)
+    indices = _class_numbers(path, tuple({row[1]: None for row in rows}), dataset.classes)
     # A record may be a block of one of the data set's.
     by_record = {whole_name(record.name): list[tuple[float, ...]]() for record in records}
     found, elsewhere = _find_records(path, {row[0] for row in rows}, dataset, {*by_record}), []
     for image, label, score, (x1, y1, x2, y2) in rows:
         if (name := found[image]) is None or name not in by_record:
             elsewhere.append(image)
-        elif places[label] >= 0:
+        elif indices[label] >= 0:
             box = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
-            by_record[name].append((*box, score, places[label]))
+            by_record[name].append((*box, score, indices[label]))
     if elsewhere and len(elsewhere) == len(rows):
         raise UserError(
             f"No image in {path}, such as {elsewhere[0]}, is in the split: see --split."

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array, area, intersection, iou, size_class
 from yolo_rs.datasets.record import CROWD, IGNORED_REGION, NORMAL, Record
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import area, intersection, iou, size_class
 from yolo_rs.inference.detections import Detections
 
 

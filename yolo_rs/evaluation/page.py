@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_rs import files, receipts
-from yolo_rs.boxes import Array
 from yolo_rs.console import Table
 from yolo_rs.datasets import summary
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import drawing
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from yolo_rs.boxes import Array
 from yolo_rs.datasets.record import Record
 from yolo_rs.evaluation import metrics
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import drawing, sources
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import DEFAULT_SCORE

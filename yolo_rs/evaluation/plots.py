@@ -9,8 +9,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from yolo_rs.boxes import SIZE_NAMES, Array
 from yolo_rs.evaluation import metrics
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import SIZE_NAMES
 
 
 def _axes(x: str, y: str, size: tuple[float, float] = (7, 4.2), **more: Any) -> tuple[Figure, Axes]:

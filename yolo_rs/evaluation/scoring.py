@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from yolo_rs import console, runs
-from yolo_rs.boxes import SIZE_NAMES
-from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Unlabelled, Viewing
+from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Unlabelled, ViewOptions
 from yolo_rs.datasets import Dataset, Record, history, load_dataset, splits, summary
 from yolo_rs.datasets.record import NORMAL, class_indices
 from yolo_rs.errors import BadFile, UserError
-from yolo_rs.evaluation import cells, coco, foreign, metrics, page, report
+from yolo_rs.evaluation import coco, foreign, metrics, page, partition, report
 from yolo_rs.files import PathLike
+from yolo_rs.geometry.upright import SIZE_NAMES
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import DEFAULT_SCORE, SCORE_FLOOR, Detector
 from yolo_rs.inference.loading import find_model, is_server, load
@@ -32,7 +32,7 @@ def score_detections(
 ) -> dict[str, Any]:
     """The contents of metrics.json. Records and detections must number their classes alike."""
     names, images = detections[0].names, len(records)
-    records, detections = cells.cut(records, detections)
+    records, detections = partition.cut(records, detections)
     matches = metrics.match(records, detections, len(names))
     ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
     coco_summary, ap50_95 = coco.coco_figures(records, matches)
@@ -98,7 +98,7 @@ def score_model(
 def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
     """The records with a model's class numbers, less the boxes of classes that it lacks."""
     mapping = np.array(class_indices(dataset.classes, classes))
-    lacking = [name for name, place in zip(dataset.classes, mapping, strict=True) if place < 0]
+    lacking = [name for name, index in zip(dataset.classes, mapping, strict=True) if index < 0]
     if len(lacking) == len(mapping):
         raise UserError(
             f"The model's classes ({', '.join(classes)}) share no name with the data's "
@@ -109,9 +109,10 @@ def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -
     return [record.with_classes(mapping) for record in records]
 
 
-def _as_trained(source: DataConfig, info: runs.ModelInfo | None) -> DataConfig:
+def _as_trained(source: DataConfig, folder: Path | None) -> DataConfig:
     """A run's own data is read as it was for training, unless a flag says otherwise."""
-    trained, default = info.config if info else DataConfig(), DataConfig()
+    default = DataConfig()
+    trained = runs.Run(folder).config() if folder and runs.is_run(folder) else default
     if not (trained.data and Path(trained.data).resolve() == Path(source.data).resolve()):
         return source
     unset = (
@@ -160,10 +161,8 @@ def evaluate(
 
     With both `model` and `detections`, the run only says which images are its split.
     """
-    folder, info = (
-        (None, None) if (detections and not model) or is_server(model) else find_model(model)
-    )
-    shown = Viewing(**viewing)
+    folder = None if (detections and not model) or is_server(model) else find_model(model)[0]
+    shown = ViewOptions(**viewing)
     if detections and not Path(detections).is_file():
         raise UserError(f"--detections={detections} is not a file: name a CSV or COCO JSON file.")
     report_folder = Path(output).expanduser() if output else None
@@ -173,7 +172,7 @@ def evaluate(
         data=str(data), format=format, classes=tuple(classes), aoi=str(aoi),
         label_field=label_field, unlabelled=unlabelled,
     )  # fmt: skip
-    dataset = load_dataset(_as_trained(source, info))
+    dataset = load_dataset(_as_trained(source, folder))
     known = history.of_model(folder) if folder else None
     records, words = splits.for_scoring(dataset, split, known)
     words += dataset.caveats

@@ -3,11 +3,10 @@
 import numpy as np
 
 from yolo_rs.backend import tf
-from yolo_rs.boxes import PAD_VALUE, Letterbox
-from yolo_rs.config import Config
-from yolo_rs.imagery import jpeg, orientation, stretching
+from yolo_rs.geometry.letterbox import PAD_VALUE, Letterbox
+from yolo_rs.imagery import jpeg, orientation, policy, stretching
 from yolo_rs.imagery.photos import MAX_PIXELS
-from yolo_rs.runs import ModelInfo
+from yolo_rs.spec import ModelSpec
 
 # EXIF stands within this many bytes of the start of a file.
 _HEAD = 2**17
@@ -85,12 +84,12 @@ def decode(content: tf.Tensor) -> tf.Tensor:
     return tf.cond(down, lambda: tf.reverse(mirrored, [0]), lambda: mirrored)
 
 
-def from_bands(image: tf.Tensor, config: Config) -> tf.Tensor:
+def from_bands(image: tf.Tensor, spec: ModelSpec) -> tf.Tensor:
     """A scene's own values, float32 [height, width, bands], to what the network sees."""
-    if config.bands:
-        image = tf.gather(image, [int(band) - 1 for band in config.bands], axis=2)
+    if spec.bands:
+        image = tf.gather(image, [band - 1 for band in spec.bands], axis=2)
     valid, count = tf.reduce_all(tf.math.is_finite(image), axis=2), image.shape[2]
-    stretch = "0,255" if config.stretch == "auto" else config.stretch
+    stretch = "0,255" if spec.stretch == "auto" else spec.stretch
     if fixed := stretching.fixed_limits(stretch):
         low, high = fixed
     else:
@@ -105,19 +104,19 @@ def from_bands(image: tf.Tensor, config: Config) -> tf.Tensor:
     return tf.tile(pixels, (1, 1, 3)) if pixels.shape[2] == 1 else pixels
 
 
-def place_of(image: tf.Tensor, info: ModelInfo, whole: bool, may_be_tile: bool) -> Letterbox:
+def layout_of(image: tf.Tensor, spec: ModelSpec, whole: bool, may_be_tile: bool) -> Letterbox:
     """Where an image goes on the input: the twin of `policy.present`. Tiling it is an error.
 
     With `may_be_tile`, an image of just the input's size is taken as it is.
     """
     image = _require(tf.size(image, tf.int64) > 0, "The image has no pixels.", image)
     height, width = tf.unstack(tf.shape(image, tf.int64)[:2])
-    size, imagery, longest = info.config.image_size, info.imagery, tf.maximum(width, height)
+    size, imagery, longest = spec.image_size, spec.imagery, tf.maximum(width, height)
     if whole:
         return Letterbox.fit(width, height, size)
     fills = (longest >= imagery.whole_from) & (longest <= imagery.whole_up_to)
     fills |= (width == size) & (height == size) & may_be_tile
-    scale = imagery.scale_for(None)
+    scale = policy.trained_scale(imagery, None)
     fitting = int(np.ceil((size + 0.5) / scale[0])) - 1
     width = _require(
         fills | (longest <= fitting),
@@ -130,16 +129,16 @@ def place_of(image: tf.Tensor, info: ModelInfo, whole: bool, may_be_tile: bool) 
     return Letterbox(*(tf.where(fills, one, other) for one, other in zip(*ways, strict=True)))
 
 
-def letterbox(image: tf.Tensor, place: Letterbox, size: int) -> tf.Tensor:
-    target = tf.cast([place.height, place.width], tf.int32)
+def letterbox(image: tf.Tensor, layout: Letterbox, size: int) -> tf.Tensor:
+    target = tf.cast([layout.height, layout.width], tf.int32)
     inner = tf.cond(
-        (place.width < place.source_width) | (place.height < place.source_height),
+        (layout.width < layout.source_width) | (layout.height < layout.source_height),
         lambda: tf.image.resize(image, target, "area"),
         lambda: tf.image.resize(image, target, "bilinear"),
     )
     margins = [
-        [place.top, size - place.height - place.top],
-        [place.left, size - place.width - place.left],
+        [layout.top, size - layout.height - layout.top],
+        [layout.left, size - layout.width - layout.left],
         [tf.constant(0, tf.int64)] * 2,
     ]
     square = tf.pad(tf.cast(inner + 0.5, tf.uint8), margins, constant_values=PAD_VALUE)

@@ -8,34 +8,36 @@ from pathlib import Path
 import numpy as np
 
 from yolo_rs import console, files, runs
-from yolo_rs.boxes import Array
 from yolo_rs.config import DataConfig
-from yolo_rs.datasets import Record, fitting, history, load_dataset, splits
+from yolo_rs.datasets import Record, auto_settings, history, load_dataset, splits
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import pictures, scoring
 from yolo_rs.exporting import versions
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import policy, sources
 from yolo_rs.inference.loading import load
+from yolo_rs.spec import ModelSpec
 
 CALIBRATION_IMAGES = 48
 
 
-def _samples(records: list[Record], info: runs.ModelInfo) -> list[Array]:
+def _samples(records: list[Record], spec: ModelSpec) -> list[Array]:
     """Images of every class, as the network sees them."""
-    size, bands, squares = info.config.image_size, policy.bands_for(info), []
+    size, bands, squares = spec.image_size, policy.bands_for(spec), []
     chosen = [records[i] for i in pictures.varied(records, CALIBRATION_IMAGES)]
-    if large := [r for r in chosen if r.presentation(info).scale is not None]:
+    if large := [r for r in chosen if r.presentation(spec).scale is not None]:
         chosen = [record for record in chosen if record not in large]
-        chosen += fitting.chips_of(large, info.imagery, size)
+        chosen += auto_settings.chips_of(large, spec.imagery, size)
     for record in (chosen[i] for i in pictures.varied(chosen, CALIBRATION_IMAGES)):
         with contextlib.closing(sources.open_image(record.image, bands, revisited=True)) as image:
             squares.append(record.at_input(image, size)[0])
     return squares
 
 
-def _images(run: runs.Run, info: runs.ModelInfo, data: str) -> tuple[list[Record], list[Record]]:
+def _images(run: runs.Run, spec: ModelSpec, data: str) -> tuple[list[Record], list[Record]]:
     """Those to calibrate on and those to score on: by default, the run's own."""
-    own = {field.name: getattr(info.config, field.name) for field in dataclasses.fields(DataConfig)}
+    trained = run.config()
+    own = {field.name: getattr(trained, field.name) for field in dataclasses.fields(DataConfig)}
     source = dataclasses.replace(DataConfig(**own), workdir=str(run.folder))
     if data:
         source = DataConfig(data=data, label_field=source.label_field)
@@ -45,22 +47,22 @@ def _images(run: runs.Run, info: runs.ModelInfo, data: str) -> tuple[list[Record
         raise UserError(f"--int8 needs labelled images to calibrate on. {error}") from None
     dataset.require_images()
     train, val, _ = splits.choose(dataset, source, history.read(run.split_file))
-    return train, scoring.by_name(dataset, val, info.classes)
+    return train, scoring.by_name(dataset, val, spec.classes)
 
 
 def export(model: files.PathLike | None, output: files.PathLike, data: str = "") -> Path:
     """Returns the new version's folder."""
     run = runs.Run(runs.locate(model))
-    info, version = run.info(), versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)
+    spec, version = run.spec(), versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)
     if run.folder == runs.SHIPPED_RUN and not data:
         with versions.writing(version, run) as partial:
             shutil.copyfile(runs.SHIPPED_INT8, partial / runs.LITERT_FILE)
         console.say("This is the int8 copy in the package. --data would calibrate a new one.")
         return version
-    train, val = _images(run, info, data)
+    train, val = _images(run, spec, data)
     from yolo_rs.exporting import litert  # TensorFlow takes seconds to import.
 
-    samples = _samples(train, info)
+    samples = _samples(train, spec)
     console.say(f"Calibrating on {len(samples)} training images.")
     version = litert.export(run.folder, output, samples)
     before, after = (

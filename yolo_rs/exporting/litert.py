@@ -12,30 +12,34 @@ from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import console, files, runs
 from yolo_rs.backend import keras, tf
-from yolo_rs.boxes import Array
-from yolo_rs.config import Config
-from yolo_rs.exporting import checking, ranges, versions
-from yolo_rs.networks import decoding, folding, weights
-
-# In 8 bits a box's size would move in steps of several percent, and Mish's exponential would be
-# all one value. The converter knows tensors only by their names.
-_IN_FLOAT = re.compile(r"/output\d+|decode/|_mish")
+from yolo_rs.exporting import ranges, verify, versions
+from yolo_rs.geometry import Array
+from yolo_rs.networks import build, folding, weights
+from yolo_rs.networks.layers import Mish, OutputConv
+from yolo_rs.spec import ModelSpec
 
 
-def _converter(network: keras.Model, config: Config) -> tf.lite.TFLiteConverter:
-    folded, size = folding.for_export(network), config.image_size
+def _kept_in_float(network: keras.Model) -> re.Pattern[str]:
+    """Matches the tensors that int8 would spoil, since the converter knows only their names.
+
+    A box's size would move in steps of several percent, and Mish's exponential would be one value.
+    """
+    names = [f"/{x.name}" for x in network.layers if isinstance(x, OutputConv | Mish)]
+    return re.compile("|".join([*names, f"{build.DECODING_SCOPE}/", "Call"]))
+
+
+def _converter(network: keras.Model, spec: ModelSpec) -> tf.lite.TFLiteConverter:
+    folded, size = folding.for_export(network), spec.image_size
 
     def candidates(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = folded(decoding.to_input(images), training=False)
-        with tf.name_scope("decode"):
-            return dict(zip(("boxes", "scores"), decoding.decode(outputs, config), strict=True))
+        return dict(zip(("boxes", "scores"), build.candidates(folded, spec, images), strict=True))
 
-    spec = tf.TensorSpec((1, size, size, config.channels), tf.uint8, "images")
-    function = tf.function(candidates, autograph=False).get_concrete_function(spec)
+    pixels = tf.TensorSpec((1, size, size, spec.channels), tf.uint8, "images")
+    function = tf.function(candidates, autograph=False).get_concrete_function(pixels)
     return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
 
 
-def convert(network: keras.Model, config: Config, samples: list[Array] | None = None) -> bytes:
+def convert(network: keras.Model, spec: ModelSpec, samples: list[Array] | None = None) -> bytes:
     """With `samples`, squares like those it will see, the model is in int8."""
 
     def calibration() -> Iterator[list[Array]]:
@@ -44,16 +48,15 @@ def convert(network: keras.Model, config: Config, samples: list[Array] | None = 
 
     quiet = console.without_native_logs(), contextlib.redirect_stdout(io.StringIO())
     with quiet[0], quiet[1], warnings.catch_warnings(action="ignore"):
-        converter = _converter(network, config)
+        converter = _converter(network, spec)
         if not samples:
             return converter.convert()
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = calibration
         debugger = tf.lite.experimental.QuantizationDebugger(converter=converter)
         tensors = Interpreter(model_content=debugger.calibrated_model).get_tensor_details()
-        debugger.options.denylisted_nodes = [
-            t["name"] for t in tensors if _IN_FLOAT.search(t["name"]) or "Call" in t["name"]
-        ]
+        names = (tensor["name"] for tensor in tensors)
+        debugger.options.denylisted_nodes = [*filter(_kept_in_float(network).search, names)]
 
         def quantise(calibrated: bytes) -> bytes:
             debugger.calibrated_model = calibrated
@@ -62,11 +65,11 @@ def convert(network: keras.Model, config: Config, samples: list[Array] | None = 
         return ranges.best(debugger.calibrated_model, quantise, samples)
 
 
-def _check(content: bytes, network: keras.Model, config: Config) -> None:
+def _check(content: bytes, network: keras.Model, spec: ModelSpec) -> None:
     with console.without_native_logs():
         run = Interpreter(model_content=content).get_signature_runner()
-        outputs = run(images=checking.trial_image(config))
-    checking.check_candidates(network, config, np.asarray(outputs["boxes"]), outputs["scores"])
+        outputs = run(images=verify.trial_image(spec))
+    verify.check_candidates(network, spec, np.asarray(outputs["boxes"]), outputs["scores"])
 
 
 def export(
@@ -75,10 +78,10 @@ def export(
     """Returns the new version's folder. With `samples` to calibrate on, it is in int8."""
     run = runs.Run(runs.locate(model))
     version = versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)
-    info, network = run.info(), weights.load_network(run)
-    content = convert(network, info.config, samples)
+    spec, network = run.spec(), weights.load_network(run)
+    content = convert(network, spec, samples)
     if not samples:
-        _check(content, network, info.config)
+        _check(content, network, spec)
     with versions.writing(version, run) as partial:
         (partial / runs.LITERT_FILE).write_bytes(content)
     return version

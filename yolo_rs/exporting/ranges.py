@@ -1,7 +1,7 @@
 """Chooses the range that each tensor's 256 steps cover in int8.
 
-The converter's own choice, from extreme to extreme, can cost 20 points of mAP: a network may answer
-to background with values many times those that tell one object from another.
+The converter's own choice, from extreme to extreme, can cost 20 points of mAP: a network may
+respond to background with values many times those that tell one object from another.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import machine
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 
 # The share of an image's values, at each end, that a range leaves out from the start. It is
 # estimated from about this many of them.

@@ -7,34 +7,33 @@ import numpy as np
 
 from yolo_rs import backend, files, runs
 from yolo_rs.backend import keras, tf
-from yolo_rs.exporting import checking, serving, versions
+from yolo_rs.exporting import serving, verify, versions
 from yolo_rs.exporting.signatures import signatures
 from yolo_rs.inference.detector import DEFAULT_LIMIT, SCORE_FLOOR
 from yolo_rs.inference.runners.network import candidates_function
 from yolo_rs.inference.runners.saved_model import SavedModelRunner
 from yolo_rs.networks import folding, weights
+from yolo_rs.spec import ModelSpec
 
 
 def _save(
-    network: keras.Model, info: runs.ModelInfo, folder: Path, floor: float, limit: int, whole: bool
+    network: keras.Model, spec: ModelSpec, folder: Path, floor: float, limit: int, whole: bool
 ) -> None:
     module = tf.Module()
-    module.candidates = candidates_function(folding.for_export(network), info.config, False)
+    module.candidates = candidates_function(folding.for_export(network), spec, False)
     tf.saved_model.save(
-        module, str(folder), signatures(module.candidates, info, floor, limit, whole)
+        module, str(folder), signatures(module.candidates, spec, floor, limit, whole)
     )
 
 
-def _try_out(
-    network: keras.Model, info: runs.ModelInfo, folder: Path, name: str, floor: float
-) -> None:
+def _try_out(network: keras.Model, spec: ModelSpec, folder: Path, name: str, floor: float) -> None:
     """Checks what was written, and keeps the requests that did so for the server's warm-up."""
-    runner, pixels = SavedModelRunner(folder), checking.trial_image(info.config)
+    runner, pixels = SavedModelRunner(folder), verify.trial_image(spec)
     boxes, scores = (part.numpy() for part in runner.loaded.candidates(pixels))
-    checking.check_candidates(network, info.config, boxes, scores)
-    checking.check_kept(runner(pixels, floor)[0], boxes, scores, floor, info.config)
-    default = {"bands": np.zeros((1, 4, 4, info.served_bands), np.float32)}
-    if info.takes_files:
+    verify.check_candidates(network, spec, boxes, scores)
+    verify.check_kept(runner(pixels, floor)[0], boxes, scores, floor, spec)
+    default = {"bands": np.zeros((1, 4, 4, spec.served_bands), np.float32)}
+    if spec.takes_files:
         default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0, :4, :4]).numpy()], object)}
     runner.loaded.signatures["serving_default"](**{k: tf.constant(v) for k, v in default.items()})
     requests = {"serving_default": default, "serving_pixels": {"images": pixels}}
@@ -56,11 +55,11 @@ def export(
     """
     run, base = runs.Run(runs.locate(model)), Path(output).expanduser()
     version = versions.next_free(base, "saved_model.pb")
-    info, network = run.info(), network or weights.load_network(run)
+    spec, network = run.spec(), network or weights.load_network(run)
     # The client tells versions apart by their descriptions, so those name their weights.
-    info = dataclasses.replace(info, checksums={"weights": runs.checksum(run.best_weights)})
+    spec = dataclasses.replace(spec, checksums={"weights": runs.checksum(run.best_weights)})
     with versions.writing(version, run) as partial, backend.file_errors(base):
-        _save(network, info, partial, score, limit, whole)
-        _try_out(network, info, partial, serving.model_name(base), score)
+        _save(network, spec, partial, score, limit, whole)
+        _try_out(network, spec, partial, serving.model_name(base), score)
         serving.write_configs(base)
     return version

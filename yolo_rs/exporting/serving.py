@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_rs import files
 from yolo_rs.backend import tf
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 from yolo_rs.inference.runners import BATCH, rest
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"

@@ -29,7 +29,7 @@ def writing(version: Path, run: runs.Run) -> Iterator[Path]:
         (partial / runs.EXPORT_FILE).parent.mkdir(parents=True)
         yield partial
         checksums = {path.name: runs.checksum(path) for path in partial.iterdir() if path.is_file()}
-        info = dataclasses.replace(run.info().for_export(), checksums=checksums)
-        info.write(partial / runs.EXPORT_FILE)
+        spec = dataclasses.replace(run.spec(), checksums=checksums)
+        files.write_text(partial / runs.EXPORT_FILE, runs.as_json(spec))
         if stored := history.read(run.split_file):
             history.write_for_export(stored, partial / runs.EXPORT_SPLIT_FILE)

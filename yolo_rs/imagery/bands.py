@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array
 from yolo_rs.config import ROBUST
 from yolo_rs.console import counted
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import stretching
 
 RGB = ("red", "green", "blue")

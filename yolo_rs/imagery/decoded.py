@@ -14,7 +14,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 from yolo_rs.imagery.image import Image, View, Window, resize
 
 # Smaller images are quick enough to decode again.
@@ -27,7 +27,7 @@ _Span = tuple[int, tuple[int, ...]]  # Where an array starts in the file, and it
 
 class _Decoded(Image):
     def __init__(self, original: Image, pixels: Array, valid: Array | None) -> None:
-        self.place, self._pixels, self._valid = original.place, pixels, valid
+        self.georef, self._pixels, self._valid = original.georef, pixels, valid
 
     @property
     def size(self) -> tuple[int, int]:

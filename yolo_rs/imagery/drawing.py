@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from yolo_rs import receipts
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.sources import open_image
 
@@ -48,8 +48,8 @@ def draw(
 ) -> Array:
     """A copy of `image` with its boxes. With `size`, it is first letterboxed to that square."""
     if size:
-        (image, _), place = open_image(image, Bands()).letterbox(size)
-        boxes = place.to_input(boxes)
+        (image, _), layout = open_image(image, Bands()).letterbox(size)
+        boxes = layout.to_input(boxes)
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     line, letters = max(1, round(max(picture.size) / 500)), max(10, max(picture.size) // 80)

@@ -13,8 +13,9 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
-from yolo_rs.boxes import Array
 from yolo_rs.errors import BadFile, UserError
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import corners
 
 WGS84 = "EPSG:4326"
 _EARTH_CENTRED = "EPSG:4978"
@@ -42,11 +43,6 @@ def missing(image: str, needed_by: str) -> BadFile:
         f"it has no georeference (a CRS and a transform), which {needed_by} needs; give it one "
         "with gdalwarp or QGIS",
     )
-
-
-def corners(boxes: Array) -> Array:
-    """[n, 4] to [n, 4, 2], from the top left corner clockwise."""
-    return np.asarray(boxes, float)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
 
 def _apply(transform: Affine, points: Array) -> Array:

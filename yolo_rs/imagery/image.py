@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import cv2
 import numpy as np
 
-from yolo_rs.boxes import PAD_VALUE, Array, Letterbox
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.letterbox import PAD_VALUE, Letterbox
 from yolo_rs.imagery.bands import RGB
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Header(NamedTuple):
     size: tuple[int, int]
     roles: tuple[str, ...] = RGB  # One for each band.
     deep: bool = False  # Its values are not uint8.
-    place: "Georeference | None" = None
+    georef: "Georeference | None" = None
     orientation: int = 1  # EXIF's. `size` is already upright.
     is_raster: bool = False  # GDAL reads it.
 
@@ -78,7 +79,7 @@ def view_of(planes: list[Array], valid: Array | None, width: int, height: int) -
 class Image:
     """An open image. Subclasses give `size` and `_read`."""
 
-    place: "Georeference | None" = None
+    georef: "Georeference | None" = None
     block_height = 1  # Reading fewer rows at a time than this saves no work.
     random_access = True  # A window can be read without decoding all that comes before it.
 
@@ -110,8 +111,8 @@ class Image:
         It fills the square, unless `scale` gives the input pixels for one of its own.
         """
         if scale is None:
-            place = Letterbox.fit(*self.size, size)
+            letterbox = Letterbox.fit(*self.size, size)
         else:
-            place = Letterbox.at_scale(*self.size, size, scale)
-        view = self._read((0, 0, *self.size), place.width, place.height)
-        return view.padded(place.left, place.top, size, size), place
+            letterbox = Letterbox.at_scale(*self.size, size, scale)
+        view = self._read((0, 0, *self.size), letterbox.width, letterbox.height)
+        return view.padded(letterbox.left, letterbox.top, size, size), letterbox

@@ -4,7 +4,7 @@ import re
 
 import simplejpeg
 
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 
 END = b"\xff\xd9"
 # libjpeg's warnings that mean lost pixels. Its others are about harmless quirks of cameras.

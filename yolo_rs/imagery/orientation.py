@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 
 
 class Turn(NamedTuple):

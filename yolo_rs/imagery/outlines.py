@@ -5,7 +5,8 @@ import rasterio.features
 import shapely
 from rasterio import Affine
 
-from yolo_rs.boxes import Array, area
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import area
 from yolo_rs.imagery.image import Outline, Window
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
-from yolo_rs.boxes import Array
 from yolo_rs.errors import BadFile
 from yolo_rs.files import PathLike
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import jpeg, orientation
 from yolo_rs.imagery.image import Header
 

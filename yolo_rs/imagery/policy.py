@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array
-from yolo_rs.config import MAX_SCALE, Viewing
+from yolo_rs.config import MAX_SCALE, ViewOptions
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 from yolo_rs.imagery.bands import Bands, Misfit
-from yolo_rs.runs import ModelInfo
+from yolo_rs.spec import Imagery, ModelSpec, channels_for
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
@@ -34,21 +34,30 @@ class Presentation(NamedTuple):
     reason: str = ""  # For the user, where the scale is not simply that of a letterbox.
 
 
-def is_square(place: "Georeference | None") -> bool:
-    return not place or place.pixel_size.max() < _SQUARE * place.pixel_size.min()
+def is_square(georef: "Georeference | None") -> bool:
+    return not georef or georef.pixel_size.max() < _SQUARE * georef.pixel_size.min()
+
+
+def trained_scale(imagery: Imagery, georef: "Georeference | None") -> Array:
+    """Input pixels for one pixel of an image, across and down, as the model saw its own."""
+    if not georef:
+        return np.full(2, imagery.scale or 1.0)
+    return georef.pixel_size / (imagery.resolution or georef.resolution / (imagery.scale or 1.0))
 
 
 def present(
-    info: ModelInfo,
+    spec: ModelSpec,
     size: tuple[int, int],
-    place: "Georeference | None" = None,
+    georef: "Georeference | None" = None,
     is_part: bool = False,
-    viewing: Viewing | None = None,
+    viewing: ViewOptions | None = None,
 ) -> Presentation:
     """For an image of this size. With `is_part`, only a window of it is wanted."""
-    imagery, input_size, viewing = info.imagery, info.config.image_size, viewing or Viewing()
+    imagery, input_size, viewing = spec.imagery, spec.image_size, viewing or ViewOptions()
     # In degrees, a pixel is narrower on the ground than it is high.
-    aspect = place.pixel_size / place.resolution if place and not is_square(place) else np.ones(2)
+    aspect = (
+        georef.pixel_size / georef.resolution if georef and not is_square(georef) else np.ones(2)
+    )
     filling = aspect * input_size / (aspect * size).max()
 
     def at(scale: Array, reason: str) -> Presentation:
@@ -56,37 +65,35 @@ def present(
 
     if viewing.scale:
         return at(aspect * viewing.scale, "as --scale asks")
-    if place and imagery.resolution and not viewing.whole:
-        scale = imagery.scale_for(place)
-        reason = f"from {place.resolution:.3g} m a pixel to the model's {imagery.resolution:.3g}"
+    if georef and imagery.resolution and not viewing.whole:
+        scale = trained_scale(imagery, georef)
+        reason = f"from {georef.resolution:.3g} m a pixel to the model's {imagery.resolution:.3g}"
         if scale.max() > MAX_SCALE:
             raise Misfit(f"it is too coarse to enlarge {reason}; --scale overrides that")
         if max(size) > imagery.whole_up_to or np.abs(np.log(scale / filling)).max() > np.log(NEAR):
             return at(scale, reason)
     elif not (viewing.whole or imagery.whole_from <= max(size) <= imagery.whole_up_to):
         known = "as the model was trained" if imagery.scale else "as the model stores no scale"
-        return at(imagery.scale_for(place), known)
+        return at(trained_scale(imagery, georef), known)
     if is_part:
         return at(filling, "as if it were whole")
-    return Presentation(None) if is_square(place) else at(filling, "with square pixels")
+    return Presentation(None) if is_square(georef) else at(filling, "with square pixels")
 
 
-def bands_for(info: ModelInfo, viewing: Viewing | None = None) -> Bands:
-    config, viewing = info.config, viewing or Viewing()
-    stretch = viewing.stretch or config.stretch
+def bands_for(spec: ModelSpec, viewing: ViewOptions | None = None) -> Bands:
+    viewing = viewing or ViewOptions()
+    stretch = viewing.stretch or spec.stretch
     if not viewing.bands:
-        return Bands(tuple(map(int, config.bands)), stretch, info.imagery.band_count)
-    if (len(viewing.bands) if len(viewing.bands) > 1 else 3) != config.channels:
+        return Bands(spec.bands, stretch, spec.imagery.band_count)
+    if channels_for(viewing.bands) != spec.channels:
         raise UserError(
             f"--bands names {len(viewing.bands)} bands, and the model takes "
-            f"{len(config.bands) or 3}: name that many."
+            f"{len(spec.bands) or 3}: name that many."
         )
     return Bands(tuple(map(int, viewing.bands)), stretch)
 
 
-def overlap_for(info: ModelInfo, viewing: Viewing) -> float:
+def overlap_for(spec: ModelSpec, viewing: ViewOptions) -> float:
     """The share of a tile that its neighbour also sees: by default, room for a large object."""
-    large = info.imagery.large_object or np.max(info.config.anchor_sizes)
-    return viewing.overlap or float(
-        np.clip(large / info.config.image_size, MIN_OVERLAP, MAX_OVERLAP)
-    )
+    large = spec.imagery.large_object or np.max(spec.head.anchors)
+    return viewing.overlap or float(np.clip(large / spec.image_size, MIN_OVERLAP, MAX_OVERLAP))

@@ -17,8 +17,9 @@ from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, Raster
 from rasterio.windows import Window as RasterWindow
 
 from yolo_rs import files
-from yolo_rs.boxes import Array, area
 from yolo_rs.errors import BadFile
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import area
 from yolo_rs.imagery import bands as rules
 from yolo_rs.imagery import gdal_paths, geography, jpeg, stretching
 from yolo_rs.imagery.image import Header, Image, View, Window, view_of
@@ -70,7 +71,7 @@ class Raster(Image):
         try:
             self.header = self._header()
             self._allow_for_strips()
-            self.place, self.block_height = self.header.place, file.block_shapes[0][0]
+            self.georef, self.block_height = self.header.georef, file.block_shapes[0][0]
             if bands:
                 self._choose(bands)
         except BaseException:
@@ -100,10 +101,10 @@ class Raster(Image):
         if roles[0] == "palette":
             colours = file.colormap(1)
             self._palette = np.array([colours[i][:3] for i in range(len(colours))], np.uint8).T
-        place = geography.georeference_of(file, self.path)
+        georef = geography.georeference_of(file, self.path)
         if self._palette is not None:
-            return Header(self.size, place=place, is_raster=True)
-        return Header(self.size, roles, file.dtypes[0] != "uint8", place, is_raster=True)
+            return Header(self.size, georef=georef, is_raster=True)
+        return Header(self.size, roles, file.dtypes[0] != "uint8", georef, is_raster=True)
 
     def _allow_for_strips(self) -> None:
         """A strip that does not fit GDAL's cache would be decoded again for each window."""

@@ -9,9 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from yolo_rs import files
-from yolo_rs.boxes import PAD_VALUE, Array, Letterbox
 from yolo_rs.errors import BadFile
 from yolo_rs.files import PathLike
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.letterbox import PAD_VALUE, Letterbox
 from yolo_rs.imagery import bands as rules
 from yolo_rs.imagery import decoded, photos, stretching
 from yolo_rs.imagery.bands import Bands
@@ -168,6 +169,6 @@ def glance(
         left, top = window[:2]
         right, bottom = np.minimum(window[2:], image.size).tolist()
         width, height = right - left, bottom - top
-        place = Letterbox.fit(width, height, min(longest, max(width, height)))
-        pixels = image.read((left, top, right, bottom), place.width, place.height).pixels
-    return pixels, (boxes - [left, top, left, top]) * place.gain
+        layout = Letterbox.fit(width, height, min(longest, max(width, height)))
+        pixels = image.read((left, top, right, bottom), layout.width, layout.height).pixels
+    return pixels, (boxes - [left, top, left, top]) * layout.gain

@@ -14,8 +14,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from yolo_rs.boxes import Array
 from yolo_rs.config import ROBUST, parse_stretch
+from yolo_rs.geometry import Array
 
 # The limits come from about this many pixels.
 _SAMPLE_PIXELS = 2**20

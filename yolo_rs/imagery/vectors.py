@@ -14,10 +14,11 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
-from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import corners
 from yolo_rs.imagery import gdal_paths
-from yolo_rs.imagery.geography import WGS84, Georeference, corners, reproject
+from yolo_rs.imagery.geography import WGS84, Georeference, reproject
 from yolo_rs.imagery.image import Outline
 
 # A layer or file of one of these names outlines the ground that was labelled.
@@ -62,14 +63,14 @@ class Layer:
         points = reproject(points, self.crs, WGS84) if self.crs else points
         return shapely.multipoints(points.reshape(-1, 2)).envelope
 
-    def on(self, place: Georeference) -> tuple[Array, Array]:
+    def on(self, georef: Georeference) -> tuple[Array, Array]:
         """The indices of the features that touch a scene, and their shapes in its pixels."""
         # Far from its own zone a projection fails, so distant scenes are never projected.
-        if self.crs and not self.bounds.intersects(place.lonlat_bounds):
+        if self.crs and not self.bounds.intersects(georef.lonlat_bounds):
             return np.zeros(0, int), self.shapes[:0]
-        rows = np.sort(self._tree.query(shapely.box(*place.footprint(self.crs))))
-        shapes = shapely.transform(self.shapes[rows], lambda xy: place.to_pixels(xy, self.crs))
-        touches = shapely.intersects(shapely.envelope(shapes), shapely.box(0, 0, *place.size))
+        rows = np.sort(self._tree.query(shapely.box(*georef.footprint(self.crs))))
+        shapes = shapely.transform(self.shapes[rows], lambda xy: georef.to_pixels(xy, self.crs))
+        touches = shapely.intersects(shapely.envelope(shapes), shapely.box(0, 0, *georef.size))
         return rows[touches], shapes[touches]
 
 
@@ -119,8 +120,8 @@ class AreaOfInterest:
         layers = read(path)
         return cls([layer for layer in layers if layer.is_area] or layers, f"--aoi={path}")
 
-    def outline(self, place: Georeference) -> Outline:
+    def outline(self, georef: Georeference) -> Outline:
         """What of an image lies in the area. It may be empty."""
-        shapes = np.concatenate([layer.on(place)[1] for layer in self._layers])
+        shapes = np.concatenate([layer.on(georef)[1] for layer in self._layers])
         shapes = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
-        return shapely.union_all(shapes[shapely.area(shapes) > 0]) & shapely.box(0, 0, *place.size)
+        return shapely.union_all(shapes[shapely.area(shapes) > 0]) & shapely.box(0, 0, *georef.size)

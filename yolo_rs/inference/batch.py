@@ -38,7 +38,7 @@ _PASSED_OVER = {
 }
 
 
-def find_images(places: list[str]) -> Inputs:
+def find_images(named: list[str]) -> Inputs:
     """The files named, and the images in and below the folders named."""
     found, own, seen = Inputs(), list[str](), set[str]()
 
@@ -48,22 +48,22 @@ def find_images(places: list[str]) -> Inputs:
         elif photos.is_image(path):
             own.append(path)
 
-    for place in places:
-        if not os.path.exists(place):
-            raise UserError(f"{place} does not exist: name images, or folders of them.")
-        if os.path.isdir(place):
+    for item in named:
+        if not os.path.exists(item):
+            raise UserError(f"{item} does not exist: name images, or folders of them.")
+        if os.path.isdir(item):
             found |= {
-                p: p for p in filter(photos.is_image, discovery.walk(place, passed_over, seen))
+                p: p for p in filter(photos.is_image, discovery.walk(item, passed_over, seen))
             }
         else:
-            found[place] = place
+            found[item] = item
     if own:
         console.say(
             f"Passed over {console.counted(len(own), 'picture')} of ours, such as {own[0]}."
         )
     if not found:
         raise UserError(
-            f"No image is in {', '.join(places)}: looked for {' '.join(photos.SUFFIXES)}."
+            f"No image is in {', '.join(named)}: looked for {' '.join(photos.SUFFIXES)}."
         )
     return found
 
@@ -92,13 +92,13 @@ def _georeference(image: str, needed_by: str) -> "Georeference":
     from yolo_rs.imagery import geography  # GDAL takes a while to load.
 
     header = sources.raster_header(image)
-    if not (header and header.place):
+    if not (header and header.georef):
         raise geography.missing(image, needed_by)
     try:
-        header.place.footprint(geography.WGS84)
+        header.georef.footprint(geography.WGS84)
     except UserError as error:
         raise BadFile(image, str(error).rstrip(".")) from None
-    return header.place
+    return header.georef
 
 
 def on_the_ground(images: Inputs, needed_by: str, aoi: str) -> Inputs:
@@ -108,14 +108,14 @@ def on_the_ground(images: Inputs, needed_by: str, aoi: str) -> Inputs:
     area, parts = vectors.AreaOfInterest.read(aoi) if aoi else None, Inputs()
     for image, source in images.items():
         try:
-            place = None if isinstance(source, BadFile) else _georeference(image, needed_by)
+            georef = None if isinstance(source, BadFile) else _georeference(image, needed_by)
         except BadFile as error:
-            place, source = None, error
-        if not (place and area):
+            georef, source = None, error
+        if not (georef and area):
             parts[image] = source
-        elif (outline := area.outline(place)).area:
+        elif (outline := area.outline(georef)).area:
             around = np.add(outlines.window_of(outline), [-AOI_MARGIN] * 2 + [AOI_MARGIN] * 2)
-            left, top, right, bottom = np.clip(around, 0, place.size * 2).tolist()
+            left, top, right, bottom = np.clip(around, 0, georef.size * 2).tolist()
             parts[image] = Cutout(image, (left, top, right, bottom), outline)
     if not parts:
         raise UserError(f"--aoi={aoi} touches no scene: check the CRS of both.")

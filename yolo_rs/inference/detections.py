@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 from yolo_rs.imagery.image import Cutout
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Detections:
     classes: Array  # [n]: indices into `names`.
     names: tuple[str, ...]
     image_size: tuple[int, int]  # Width and height.
-    place: "Georeference | None" = None
+    georef: "Georeference | None" = None
 
     @property
     def labels(self) -> Array:

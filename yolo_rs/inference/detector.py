@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from yolo_rs import console, machine
-from yolo_rs.boxes import Letterbox, area
-from yolo_rs.config import Viewing
+from yolo_rs.config import ViewOptions
 from yolo_rs.errors import BadFile, UserError
+from yolo_rs.geometry.letterbox import Letterbox
+from yolo_rs.geometry.upright import area
 from yolo_rs.imagery import policy
 from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, View
@@ -21,7 +22,7 @@ from yolo_rs.inference import scanning
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.runners import BATCH, Kept, Runner
 from yolo_rs.inference.tiling import Grid
-from yolo_rs.runs import ModelInfo
+from yolo_rs.spec import ModelSpec
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
@@ -36,7 +37,7 @@ DEFAULT_LIMIT = 2000
 class _Whole(NamedTuple):
     view: View
     letterbox: Letterbox
-    place: "Georeference | None"
+    georef: "Georeference | None"
     name: str
     shown: policy.Presentation
 
@@ -52,10 +53,10 @@ _Prepared: TypeAlias = _Whole | _Tiled | BadFile
 class Detector:
     """Call it with a path, an array, or a list of them. Large images are scanned in tiles."""
 
-    def __init__(self, runner: Runner, info: ModelInfo, viewing: Viewing | None = None) -> None:
-        self.runner, self.info, self.classes = runner, info, info.classes
-        self._viewing = viewing or Viewing()
-        self._bands = policy.bands_for(info, self._viewing)
+    def __init__(self, runner: Runner, spec: ModelSpec, viewing: ViewOptions | None = None) -> None:
+        self.runner, self.spec, self.classes = runner, spec, spec.classes
+        self._viewing = viewing or ViewOptions()
+        self._bands = policy.bands_for(spec, self._viewing)
         self._said: set[tuple[bool, str]] = set()
 
     @overload
@@ -79,8 +80,8 @@ class Detector:
 
     def warm_up(self) -> None:
         """Compiles the network, so that it can be timed."""
-        size = self.info.config.image_size
-        self.runner(np.zeros((1, size, size, self.info.config.channels), np.uint8), 1.0)
+        size = self.spec.image_size
+        self.runner(np.zeros((1, size, size, self.spec.channels), np.uint8), 1.0)
 
     def stream(
         self, images: Iterable[Source | BadFile], score: float = DEFAULT_SCORE
@@ -104,13 +105,13 @@ class Detector:
         try:
             with contextlib.closing(open_image(source, self._bands)) as image:
                 # A photograph's size would decode it, and its longer side decides alone.
-                size = image.size if image.place else (image.longest,) * 2
+                size = image.size if image.georef else (image.longest,) * 2
                 is_part = isinstance(source, Cutout)
-                shown = policy.present(self.info, size, image.place, is_part, self._viewing)
+                shown = policy.present(self.spec, size, image.georef, is_part, self._viewing)
                 if shown.tiled:
                     return _Tiled(source, shown)
-                view, letterbox = image.letterbox(self.info.config.image_size, shown.scale)
-                return _Whole(view, letterbox, image.place, name_of(source), shown)
+                view, letterbox = image.letterbox(self.spec.image_size, shown.scale)
+                return _Whole(view, letterbox, image.georef, name_of(source), shown)
         except BadFile as error:
             return error
         except (Misfit, UserError) as error:
@@ -124,8 +125,8 @@ class Detector:
         how = f"at {shown.scale.prod() ** 0.5:.3g} times its scale, {shown.reason}"
         if shown.tiled:
             size, overlap = (
-                self.info.config.image_size,
-                policy.overlap_for(self.info, self._viewing),
+                self.spec.image_size,
+                policy.overlap_for(self.spec, self._viewing),
             )
             console.say(
                 f"Scanning {name} in tiles of {size} px that overlap by {overlap:.0%}, {how}."
@@ -151,23 +152,23 @@ class Detector:
         self._announce(item.name, item.shown)
         size = (letterbox.source_width, letterbox.source_height)
         found = Detections(
-            letterbox.to_source(boxes), scores, classes, self.classes, size, item.place
+            letterbox.to_source(boxes), scores, classes, self.classes, size, item.georef
         )
         # A box without area lay wholly in the padding.
         return found.where((area(found.boxes) > 0) & scanning.mostly_valid(boxes, item.view.valid))
 
     def _scan(self, item: _Tiled, score: float) -> Detections | BadFile:
-        config, overlap = self.info.config, policy.overlap_for(self.info, self._viewing)
+        spec, overlap = self.spec, policy.overlap_for(self.spec, self._viewing)
         cutout = item.source if isinstance(item.source, Cutout) else None
         self._announce(name_of(item.source), item.shown)
         assert item.shown.scale is not None
         try:
             with contextlib.closing(open_image(item.source, self._bands, bool(cutout))) as image:
                 window = cutout.window if cutout else (0, 0, *image.size)
-                grid = Grid(window, item.shown.scale, config.image_size, overlap)
+                grid = Grid(window, item.shown.scale, spec.image_size, overlap)
                 outline = cutout.outline if cutout else None
-                kept = scanning.scan(self.runner, image, grid, config.channels, outline, score)
-                found = Detections(*kept, self.classes, image.size, image.place)
+                kept = scanning.scan(self.runner, image, grid, spec.channels, outline, score)
+                found = Detections(*kept, self.classes, image.size, image.georef)
         except BadFile as error:
             return error
         return found.where(area(found.boxes) > 0).within(cutout)

@@ -5,11 +5,12 @@ import typing
 from pathlib import Path
 
 from yolo_rs import runs
-from yolo_rs.config import Precision, Viewing
+from yolo_rs.config import Precision, ViewOptions
 from yolo_rs.errors import UserError
 from yolo_rs.files import PathLike
 from yolo_rs.inference.detector import Detector
 from yolo_rs.inference.runners import Runner, Shapes
+from yolo_rs.spec import ModelSpec
 
 # Keras keeps the precision of new layers in a global, and names them from a global count.
 _building = threading.Lock()
@@ -19,15 +20,17 @@ def is_server(model: PathLike | None) -> bool:
     return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
 
 
-def find_model(model: PathLike | None) -> tuple[Path, runs.ModelInfo]:
+def find_model(model: PathLike | None) -> tuple[Path, ModelSpec]:
     """The run folder or exported version that `model` means, and what it holds."""
     folder = runs.locate(model)
     if folder.name in (runs.LITERT_FILE, "saved_model.pb") and folder.is_file():
         folder = folder.parent
     if (folder / runs.RUN_FILE).is_file():
-        return folder, runs.Run(folder).info()
+        return folder, runs.Run(folder).spec()
     if version := runs.find_export(folder):
-        return version, runs.ModelInfo.read(version / runs.EXPORT_FILE)
+        return version, runs.parse_spec(
+            (version / runs.EXPORT_FILE).read_bytes(), version / runs.EXPORT_FILE
+        )
     if folder.suffix == ".weights":
         raise UserError(
             f"{folder} is a Darknet file: `python -m yolo_rs.convert` makes a run of it."
@@ -36,37 +39,37 @@ def find_model(model: PathLike | None) -> tuple[Path, runs.ModelInfo]:
     raise UserError(f"The model {model} {problem}: name a folder that `train` or `export` wrote.")
 
 
-def _require_shapes(shapes: Shapes, info: runs.ModelInfo, folder: Path) -> None:
-    described = Shapes(info.config.image_size, info.config.channels, len(info.classes))
+def _require_shapes(shapes: Shapes, spec: ModelSpec, folder: Path) -> None:
+    described = Shapes(spec.image_size, spec.channels, len(spec.classes))
     for name, real, said in zip(Shapes._fields, shapes, described, strict=True):
         if real != said:
             cause = f"its network's {name} is {real}, and its description says {said}"
             raise runs.damaged(folder, cause)
 
 
-def _runner(folder: Path, info: runs.ModelInfo, precision: Precision) -> Runner:
+def _runner(folder: Path, spec: ModelSpec, precision: Precision) -> Runner:
     in_int8 = folder == runs.SHIPPED_RUN and precision == "auto"
     if (litert := runs.SHIPPED_INT8 if in_int8 else folder / runs.LITERT_FILE).is_file():
         from yolo_rs.inference.runners.litert import LiteRTRunner
 
-        runner = LiteRTRunner(info.verified(folder, litert.name), info.config.nms_iou)
-        _require_shapes(runner.shapes, info, folder)
+        runner = LiteRTRunner(runs.verified(spec, litert), spec.nms_iou)
+        _require_shapes(runner.shapes, spec, folder)
         return runner
     with _building:
         if not (folder / runs.RUN_FILE).is_file():
             from yolo_rs.inference.runners.saved_model import SavedModelRunner
 
-            saved = SavedModelRunner(info.verified(folder, "saved_model.pb").parent)
-            _require_shapes(saved.shapes, info, folder)
+            saved = SavedModelRunner(runs.verified(spec, folder / "saved_model.pb").parent)
+            _require_shapes(saved.shapes, spec, folder)
             return saved
         from yolo_rs.inference.runners.network import NetworkRunner
         from yolo_rs.networks.weights import load_network
 
-        return NetworkRunner.folded(load_network(runs.Run(folder)), info.config, precision)
+        return NetworkRunner.folded(load_network(runs.Run(folder)), spec, precision)
 
 
 def load(
-    model: PathLike | None = None, precision: Precision = "auto", viewing: Viewing | None = None
+    model: PathLike | None = None, precision: Precision = "auto", viewing: ViewOptions | None = None
 ) -> Detector:
     """`precision` acts on runs. An export computes as it was exported."""
     if precision not in typing.get_args(Precision):
@@ -75,6 +78,6 @@ def load(
         from yolo_rs.inference.runners.rest import RestRunner
 
         runner = RestRunner(str(model))
-        return Detector(runner, runner.info, viewing)
-    folder, info = find_model(model)
-    return Detector(_runner(folder, info, precision), info, viewing)
+        return Detector(runner, runner.spec, viewing)
+    folder, spec = find_model(model)
+    return Detector(_runner(folder, spec, precision), spec, viewing)

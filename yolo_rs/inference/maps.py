@@ -12,6 +12,7 @@ from rasterio.crs import CRS
 
 from yolo_rs import console, receipts
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import upright
 from yolo_rs.imagery import geography
 from yolo_rs.imagery.geography import Georeference
 from yolo_rs.inference.outputs import Results
@@ -19,23 +20,23 @@ from yolo_rs.inference.outputs import Results
 FIELDS = ["label", "score", "width_m", "height_m", "image"]
 
 
-def _can_hold(crs: CRS, place: Georeference) -> bool:
+def _can_hold(crs: CRS, georef: Georeference) -> bool:
     """Far from its own zone a projection fails, or no longer leads back to the same pixel."""
-    corners = geography.corners(np.array([[0, 0, *place.size]]))
+    corners = upright.corners(np.array([[0, 0, *georef.size]]))
     try:
         return bool(
-            np.abs(place.to_pixels(place.to_ground(corners, crs), crs) - corners).max() < 0.1
+            np.abs(georef.to_pixels(georef.to_ground(corners, crs), crs) - corners).max() < 0.1
         )
     except UserError:
         return False
 
 
-def _common_crs(places: list[Georeference], path: Path) -> CRS | str:
-    if not places:
+def _common_crs(georefs: list[Georeference], path: Path) -> CRS | str:
+    if not georefs:
         return geography.WGS84
-    first = places[0].crs
-    others = [place for place in places if place.crs != first]
-    if not all(_can_hold(first, place) for place in others):
+    first = georefs[0].crs
+    others = [georef for georef in georefs if georef.crs != first]
+    if not all(_can_hold(first, georef) for georef in others):
         console.say(f"The scenes lie too far apart for one projection. {path} is in WGS 84.")
         return geography.WGS84
     if others:
@@ -46,16 +47,16 @@ def _common_crs(places: list[Georeference], path: Path) -> CRS | str:
 def write(results: Results, path: Path) -> None:
     """GeoJSON is in WGS 84, as RFC 7946 asks. A GeoPackage is in the first scene's CRS."""
     is_json = path.suffix.lower() == ".geojson"
-    scenes = [(image, found, found.place) for image, found in results if found.place]
-    crs = geography.WGS84 if is_json else _common_crs([place for *_, place in scenes], path)
+    scenes = [(image, found, found.georef) for image, found in results if found.georef]
+    crs = geography.WGS84 if is_json else _common_crs([georef for *_, georef in scenes], path)
     rings = [np.zeros((0, 4, 2))]
     rows = [[np.zeros(0, kind) for kind in (object, float, float, float, object)]]
-    for image, found, place in scenes:
+    for image, found, georef in scenes:
         if len(found):
-            rings.append(place.to_ground(geography.corners(found.boxes), crs))
+            rings.append(georef.to_ground(upright.corners(found.boxes), crs))
             labels, scores = found.labels.astype(object), found.scores.astype(float).round(5)
             name = np.full(len(found), image.encode(errors="replace").decode(), object)
-            rows.append([labels, scores, *place.metres(found.boxes).round(2).T, name])
+            rows.append([labels, scores, *georef.metres(found.boxes).round(2).T, name])
     shapes = shapely.orient_polygons(shapely.polygons(np.concatenate(rings)))
     # GDAL writes into memory, since on a disk it can miss that the last bytes found no room.
     content = io.BytesIO()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import Array, BoxIndex, area, common, sides
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.upright import BoxIndex, area, common, sides
 from yolo_rs.inference.tiling import Grid
 
 # A box may be cut if it ends within this many input pixels, plus this share of its side, of a seam.
@@ -30,16 +31,16 @@ class Found(NamedTuple):
 def _cuts(found: Found, grid: Grid) -> tuple[Array, Array]:
     """Which boxes a seam may have cut, and which of those the next tile saw all of."""
     cut, covered = np.zeros((2, len(found.scores)), bool)
-    for i, (axis, places) in enumerate(((grid.across, found.columns), (grid.down, found.rows))):
-        low, high, start = found.boxes[:, i], found.boxes[:, i + 2], axis.starts[places]
+    for i, (axis, tiles) in enumerate(((grid.across, found.columns), (grid.down, found.rows))):
+        low, high, start = found.boxes[:, i], found.boxes[:, i + 2], axis.starts[tiles]
         margin = EDGE_PIXELS + EDGE_SHARE * (high - low)
         last = len(axis.starts) - 1
-        before = (places > 0) & (low < start + margin)
-        after = (places < last) & (high > start + grid.size - margin)
+        before = (tiles > 0) & (low < start + margin)
+        after = (tiles < last) & (high > start + grid.size - margin)
         cut |= before | after
         # Twice the margin, so that the two tiles never both give way.
-        covered |= before & (high < axis.starts[places - 1] + grid.size - 2 * margin)
-        covered |= after & (low > axis.starts[np.minimum(places + 1, last)] + 2 * margin)
+        covered |= before & (high < axis.starts[tiles - 1] + grid.size - 2 * margin)
+        covered |= after & (low > axis.starts[np.minimum(tiles + 1, last)] + 2 * margin)
     return cut, covered
 
 

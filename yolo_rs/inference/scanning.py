@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from yolo_rs import console
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 from yolo_rs.imagery.image import Image, Outline
 from yolo_rs.inference import merging
 from yolo_rs.inference.runners import BATCH, Runner
@@ -55,8 +55,8 @@ def scan(
                 keep = mostly_valid(boxes, view.valid)
                 if count := int(keep.sum()):
                     corner = np.array([grid.across.starts[column], grid.down.starts[row]] * 2)
-                    places = np.full(count, column), np.full(count, row)
-                    parts.append((boxes[keep] + corner, scores[keep], classes[keep], *places))
+                    tile = np.full(count, column), np.full(count, row)
+                    parts.append((boxes[keep] + corner, scores[keep], classes[keep], *tile))
             reached(row * len(grid.across.starts) + column + 1)
     found = merging.Found(*map(np.concatenate, zip(*parts, strict=True)))
     boxes, scores, classes = merging.merge(found, grid)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.boxes import PAD_VALUE, Array, tile_starts
+from yolo_rs.geometry import Array
+from yolo_rs.geometry.letterbox import PAD_VALUE, tile_starts
 from yolo_rs.imagery.image import Image, Outline, View, Window
 
 # A scene is read in cells of about this many pixels. A row of tiles is all that is held.

@@ -1,6 +1,8 @@
 """The blocks that all networks share, with Darknet's conventions."""
 
+import collections
 import itertools
+import math
 from typing import Any
 
 import keras
@@ -11,6 +13,8 @@ from yolo_rs.networks.layers import BatchNorm, Mish, Tensor
 # Keras's 0.99 leaves the moving statistics of a short run far behind its weights.
 BATCH_NORM_MOMENTUM = 0.9
 
+CONVOLUTIONS = layers.Conv2D, layers.DepthwiseConv2D
+
 _serials = itertools.count()
 
 
@@ -19,23 +23,41 @@ def scaled(filters: int, width: float) -> int:
     return max(4, 4 * round(filters * width / 4))
 
 
-def conv(x: Tensor, filters: int, size: int, name: str, stride: int = 1, **more: Any) -> Tensor:
-    """A convolution that remembers its place in the order of building, as Darknet's files do."""
+def conv(
+    x: Tensor,
+    filters: int,
+    size: int,
+    name: str,
+    stride: int = 1,
+    kind: type = layers.Conv2D,
+    **more: Any,
+) -> Tensor:
+    """A convolution that remembers the order of building, which Darknet's files follow."""
     if stride > 1 and size > 1:
         # Keras's "same" would pad bottom and right, and shift imported weights by a pixel.
         before, after = size // 2, max(0, size - stride - size // 2)
         x = layers.ZeroPadding2D(((before, after),) * 2, name=f"{name}_pad")(x)
-    layer = layers.Conv2D(
-        filters, size, stride, "valid" if stride > 1 else "same", name=name, **more
-    )
+    layer = kind(filters, size, stride, "valid" if stride > 1 else "same", name=name, **more)
     layer.serial = next(_serials)
     return layer(x)
 
 
-def convolutions(model: keras.Model) -> list[layers.Conv2D]:
-    """A network's convolutions in the order in which they were built."""
-    found = [layer for layer in model.layers if isinstance(layer, layers.Conv2D)]
-    return sorted(found, key=lambda layer: layer.serial)
+def convolutions(model: keras.Model) -> list[layers.Layer]:
+    """A network's convolutions, depthwise ones too. Those that `conv` made are in its order."""
+    found = [layer for layer in model.layers if isinstance(layer, CONVOLUTIONS)]
+    return sorted(found, key=lambda layer: getattr(layer, "serial", math.inf))
+
+
+def batch_norms(model: keras.Model) -> dict[str, layers.BatchNormalization]:
+    """By the name of each convolution that feeds only a batch norm: that batch norm."""
+    readers = collections.defaultdict(list)
+    for layer in model.layers:
+        for tensor in keras.tree.flatten(layer.input):
+            readers[id(tensor)].append(layer)
+    alone = {
+        c.name: after[0] for c in convolutions(model) if len(after := readers[id(c.output)]) == 1
+    }
+    return {k: layer for k, layer in alone.items() if isinstance(layer, layers.BatchNormalization)}
 
 
 def conv_block(
@@ -70,9 +92,3 @@ def upsample(x: Tensor, filters: int, name: str, factor: int = 2) -> Tensor:
     """The way to a finer scale: 1×1, then nearest-neighbour."""
     x = conv_block(x, filters, 1, f"{name}_reduce")
     return layers.UpSampling2D(factor, name=name)(x)
-
-
-def output(x: Tensor, channels: int, stride: int) -> Tensor:
-    """One scale's raw predictions, in float32 under any precision."""
-    start = keras.initializers.RandomNormal(stddev=0.01)
-    return conv(x, channels, 1, f"output{stride}", kernel_initializer=start, dtype="float32")

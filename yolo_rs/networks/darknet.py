@@ -8,36 +8,36 @@ import keras
 import numpy as np
 
 from yolo_rs import runs
-from yolo_rs.boxes import Array
-from yolo_rs.config import NETWORK_OPTIONS, Config
+from yolo_rs.architectures import HEADS_FOR_RECIPES, SWITCHES
+from yolo_rs.config import Config
 from yolo_rs.errors import UserError
-from yolo_rs.networks.blocks import convolutions
-from yolo_rs.networks.build import build_network
+from yolo_rs.geometry import Array
+from yolo_rs.networks.blocks import batch_norms, convolutions
+from yolo_rs.networks.build import build_network, coder_for
 
 # Darknet's own cut files hold at least a backbone. One that ends earlier is a broken download.
 _MIN_CONVOLUTIONS = {"yolov2": 13, "yolov3_tiny": 7, "yolov3": 52, "yolov4": 72}
-
-_ALTERATIONS = [name for names in NETWORK_OPTIONS.values() for name in names]
 
 Shapes = dict[str, tuple[int, ...]]
 
 
 def stock_config(config: Config) -> Config:
     """The settings of the stock network that `config` alters."""
-    unaltered = dict.fromkeys(_ALTERATIONS, False)
+    unaltered = dict.fromkeys(SWITCHES, False)
     return dataclasses.replace(config, anchors="auto", loss="yolov3", **unaltered)  # type: ignore[arg-type]
 
 
 def _layout(model: keras.Model, output_channels: int) -> list[Shapes]:
     """For each convolution in the file's order, its arrays' names and their shapes there."""
-    layout = []
+    layout, norms = [], batch_norms(model)
     for conv in convolutions(model):
         rows, columns, inputs, filters = conv.kernel.shape
         if conv.use_bias:
             filters, names = output_channels, [f"{conv.name}/bias"]
         else:
             names = [
-                f"{conv.name}_bn/{n}" for n in ("beta", "gamma", "moving_mean", "moving_variance")
+                f"{norms[conv.name].name}/{n}"
+                for n in ("beta", "gamma", "moving_mean", "moving_variance")
             ]
         shapes: Shapes = dict.fromkeys(names, (filters,))
         layout.append(shapes | {f"{conv.name}/kernel": (filters, inputs, rows, columns)})
@@ -63,17 +63,17 @@ def read_weights(path: Path, config: Config) -> tuple[dict[str, Array], int | No
 
     The file says nothing of its network, so its length must prove that it is the stock one.
     """
-    if config.is_resnet:
+    if config.network not in _MIN_CONVOLUTIONS:
         raise UserError(
             f"{path} is not a run, and Darknet has no {config.network}: see --pretrained."
         )
     values, stock = _values(path), stock_config(config)
-    model, per_cell = build_network(stock, 1), stock.anchors_per_scale
-    base, with_one = (_ends(_layout(model, per_cell * (5 + n)))[-1] for n in (0, 1))
+    model, bias = build_network(stock, 1), coder_for(stock.head).bias
+    base, with_one = (_ends(_layout(model, len(bias(n))))[-1] for n in (0, 1))
     classes, remainder = divmod(len(values) - base, with_one - base)
     whole = classes > 0 and not remainder
     # A cut file that reaches past an output is taken to have the usual 80 classes.
-    layout = _layout(model, per_cell * (5 + (classes if whole else 80)))
+    layout = _layout(model, len(bias(classes if whole else 80)))
     ends = _ends(layout)
     if len(values) not in ends[_MIN_CONVOLUTIONS[stock.network] - 1 :]:
         raise UserError(
@@ -94,10 +94,10 @@ def read_weights(path: Path, config: Config) -> tuple[dict[str, Array], int | No
 def convert(path: Path, config: Config, classes: tuple[str, ...], output: Path) -> None:
     """Writes a whole, trained Darknet file as a run folder."""
     stock = stock_config(config)
-    if config.cells_per_box > 1 or any(getattr(config, name) for name in _ALTERATIONS):
+    if config.loss in HEADS_FOR_RECIPES or any(getattr(config, name) for name in SWITCHES):
         raise UserError(f"{config.name} is not a stock network: use --config={config.network}.")
-    if config.anchors == "auto" or config.anchors_per_scale != stock.anchors_per_scale:
-        count = stock.anchors_per_scale * len(stock.strides)
+    if config.anchors == "auto" or len(config.head.anchors) != len(stock.head.anchors):
+        count = len(stock.head.anchors)
         raise UserError(f"{config.network} has {count} anchors: give them with --anchors.")
     arrays, count_in_file = read_weights(path, config)
     if count_in_file is None:
@@ -108,4 +108,4 @@ def convert(path: Path, config: Config, classes: tuple[str, ...], output: Path) 
         raise UserError("--classes has a name twice: give each class its own.")
     run = runs.Run(output)
     runs.write_arrays(run.best_weights, arrays)
-    run.create(runs.ModelInfo(config, classes))
+    run.create(config.model_spec(classes), config)

@@ -7,7 +7,8 @@ import numpy as np
 from keras import layers, ops
 
 from yolo_rs import backend
-from yolo_rs.networks.layers import Mish, Tensor
+from yolo_rs.networks.blocks import batch_norms, convolutions
+from yolo_rs.networks.layers import Mish, OutputConv, Tensor
 
 
 class FoldedConv(layers.Layer):
@@ -16,23 +17,26 @@ class FoldedConv(layers.Layer):
     The weights are constants of the graph, which lets oneDNN lay them out once, not at every call.
     """
 
-    def __init__(self, conv: layers.Conv2D, norm: layers.BatchNormalization | None) -> None:
-        super().__init__(
-            name=conv.name, dtype="float32" if conv.name.startswith("output") else None
-        )
-        self.strides, self.padding = conv.strides, conv.padding
+    def __init__(self, conv: layers.Layer, norm: layers.BatchNormalization | None) -> None:
+        super().__init__(name=conv.name, dtype="float32" if isinstance(conv, OutputConv) else None)
+        self.convolve = ops.depthwise_conv if isinstance(conv, layers.DepthwiseConv2D) else ops.conv
+        self.geometry = {k: getattr(conv, k) for k in ("strides", "padding", "dilation_rate")}
         self.output_size = conv.output.shape[1:]
-        self.kernel = ops.convert_to_numpy(conv.kernel)
-        if norm is None:
-            self.bias = ops.convert_to_numpy(conv.bias)
-        else:
+        kernel = ops.convert_to_numpy(conv.kernel)
+        bias = (
+            ops.convert_to_numpy(conv.bias)
+            if conv.use_bias
+            else np.zeros(self.output_size[-1], np.float32)
+        )
+        if norm:
             gamma, beta, mean, variance = norm.get_weights()
             gain = gamma / np.sqrt(variance + norm.epsilon)
-            self.kernel, self.bias = self.kernel * gain, beta - mean * gain
-        self.kernel, self.bias = (w.astype(self.compute_dtype) for w in (self.kernel, self.bias))
+            # A depthwise kernel's last two axes together are its output channels.
+            kernel, bias = kernel * gain.reshape(-1, kernel.shape[-1]), beta + (bias - mean) * gain
+        self.kernel, self.bias = (w.astype(self.compute_dtype) for w in (kernel, bias))
 
     def call(self, x: Tensor) -> Tensor:
-        return ops.conv(x, self.kernel, self.strides, self.padding) + self.bias
+        return self.convolve(x, self.kernel, **self.geometry) + self.bias
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[0], *self.output_size)
@@ -54,19 +58,26 @@ class Enlarge(layers.Layer):
 
 def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
     """A copy of `model` without batch norm that computes in `precision`, its outputs in float32."""
-    norms = {n.name: n for n in model.layers if isinstance(n, layers.BatchNormalization)}
+    plain = {c.name for c in convolutions(model) if c.activation is keras.activations.linear}
+    norms = batch_norms(model)
+    absorbed = {norm.name for name, norm in norms.items() if name in plain}
 
     def call(layer: layers.Layer, x: Tensor, **_: Any) -> Tensor:
-        if layer.name in norms:
+        if layer.name in absorbed:
             return x
-        if isinstance(layer, layers.Conv2D):
-            return FoldedConv(layer, norms.get(f"{layer.name}_bn"))(x)
+        if layer.name in plain:
+            return FoldedConv(layer, norms.get(layer.name))(x)
         if isinstance(layer, Mish):  # oneDNN fuses Keras's form into the convolution.
             return layers.Activation("mish", name=layer.name)(x)
         if isinstance(layer, layers.UpSampling2D):
             return Enlarge(layer)(x)
         if isinstance(layer, layers.Rescaling):  # It stays in float32.
             return layer(x)
+        if layer.weights:
+            copy = type(layer).from_config(layer.get_config() | {"dtype": None})
+            x = copy(x)
+            copy.set_weights(layer.get_weights())
+            return x
         return type(layer).from_config(layer.get_config() | {"dtype": None})(x)
 
     with backend.precision_scope(precision):

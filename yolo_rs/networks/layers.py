@@ -43,6 +43,11 @@ class BatchNorm(keras.layers.BatchNormalization):
         return ops.cast(outputs, self.compute_dtype)
 
 
+@keras.saving.register_keras_serializable("yolo_rs")
+class OutputConv(keras.layers.Conv2D):
+    """The last layer of a scale. It depends on the classes, and always computes in float32."""
+
+
 def _mish(inputs: Tensor) -> Tensor:
     """tanh(softplus(x)) is 1 − 2 / ((exp(x) + 1)² + 1), which needs no logarithm."""
     x = ops.cast(inputs, "float32")
@@ -54,8 +59,8 @@ def _mish_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
     x = ops.cast(inputs, "float32")
     e = ops.exp(ops.minimum(x, 20.0))
     n = e * (e + 2)
-    slope = (n * (n + 2) + 4 * x * e * (e + 1)) / ops.square(n + 2)
-    return ops.cast(ops.cast(upstream, "float32") * slope, inputs.dtype)
+    derivative = (n * (n + 2) + 4 * x * e * (e + 1)) / ops.square(n + 2)
+    return ops.cast(ops.cast(upstream, "float32") * derivative, inputs.dtype)
 
 
 @functools.cache

@@ -5,17 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from yolo_rs.boxes import PAD_VALUE
 from yolo_rs.config import Config
+from yolo_rs.geometry.letterbox import PAD_VALUE
 from yolo_rs.networks.layers import Tensor
+from yolo_rs.recipes.assignment import IGNORED
 
 VIEW_DRAWS, COLOUR_DRAWS, MOSAIC_DRAWS = 10, 3, 2
-# With less of it in view, an object is taught neither as one nor as background.
+# With less of it in view, an object is ignored: it is neither a positive nor background.
 MIN_VISIBLE = 0.3
-# The class of such a box, and of padding, which is a box of zeros.
-UNTAUGHT = -1
-# The class of a box round many objects, inside which nothing is background.
-CROWD_REGION = -2
 
 
 class Sample(NamedTuple):
@@ -28,7 +25,7 @@ class Framing(NamedTuple):
     """Two boxes that place the view of an image."""
 
     focus: Tensor  # The view holds this box, or else lies within it.
-    bounds: Tensor  # It leaves this one only if it is the larger.
+    bounds: Tensor  # The view stays inside this box, unless it is larger than the box.
 
 
 def _either_way(limit: float, uniform: Tensor) -> Tensor:
@@ -81,8 +78,8 @@ def clip(sample: Sample, window: Tensor) -> Sample:
     low, high = ops.tile(window[:2], [2]), ops.tile(window[2:], [2])
     boxes = ops.minimum(ops.maximum(sample.boxes, low), high)
     inside = _area(boxes) > 0
-    taught = inside & (_area(boxes) >= MIN_VISIBLE * _area(sample.boxes))
-    classes = ops.where(taught, sample.classes, ops.minimum(sample.classes, UNTAUGHT))
+    visible = inside & (_area(boxes) >= MIN_VISIBLE * _area(sample.boxes))
+    classes = ops.where(visible, sample.classes, ops.minimum(sample.classes, IGNORED))
     return Sample(sample.image, ops.where(inside[:, None], boxes, 0.0), classes)
 
 

@@ -3,11 +3,15 @@
 import numpy as np
 import tensorflow as tf
 
+from yolo_rs import recipes
 from yolo_rs.config import Config
 from yolo_rs.datasets.record import Record
 from yolo_rs.pipeline import augment
-from yolo_rs.pipeline.assign import BOX_COUNTS, Targets, assign
-from yolo_rs.pipeline.source import Source
+from yolo_rs.pipeline.sampler import Sampler
+from yolo_rs.recipes.assignment import IGNORED, Targets
+
+# Boxes are padded to one of these counts, so that none is dropped and XLA compiles few shapes.
+BOX_COUNTS = tuple(128 * 8**i for i in range(6))
 
 
 def pad_boxes(images: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, Targets]:
@@ -18,7 +22,7 @@ def pad_boxes(images: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, Targets]:
         paddings = [[0, 0], [0, missing], [0, 0]][: len(x.shape)]
         return tf.pad(x, paddings, constant_values=tf.cast(value, x.dtype))
 
-    return images, Targets(*map(pad, targets, (0, augment.UNTAUGHT, 0, 0)))
+    return images, Targets(*map(pad, targets, (0, IGNORED, 0, 0)))
 
 
 def batches(
@@ -28,13 +32,14 @@ def batches(
 
     `shard` is a worker's index and the number of workers. Each reads only its part of a batch.
     """
-    source, size = Source(records, config), config.image_size
+    sampler, size = Sampler(records, config), config.image_size
+    recipe = recipes.of(config)
     whole, own = config.batch_size, config.batch_size // shard[1]
 
     def draw(position: tf.Tensor, part: int) -> tuple[augment.Sample, augment.Framing]:
         types = [tf.uint8, tf.float32, tf.int32, tf.float32, tf.float32]
         shapes = [(size, size, config.channels), (None, 4), (None,), (4,), (4,)]
-        fields = tf.numpy_function(source.draw, [position, part], types)
+        fields = tf.numpy_function(sampler.draw, [position, part], types)
         fields = list(map(tf.ensure_shape, fields, shapes))
         return augment.Sample(*fields[:3]), augment.Framing(*fields[3:])
 
@@ -50,10 +55,10 @@ def batches(
 
         sample = tf.cond(uniform[0] < config.mosaic, of_four, single) if config.mosaic else single()
         seen = sample.boxes[:, 2] > 0
-        return sample.image, assign(sample.boxes[seen], sample.classes[seen], config)
+        return sample.image, recipe.assign(sample.boxes[seen], sample.classes[seen])
 
     plain = tf.autograph.experimental.do_not_convert
-    padding = (np.uint8(0), Targets(0.0, augment.UNTAUGHT, 0, 0.0))
+    padding = (np.uint8(0), Targets(0.0, IGNORED, 0, 0.0))
     return (
         tf.data.Dataset.counter(first_step * own)
         .map(plain(lambda i: i // own * whole + shard[0] * own + i % own))

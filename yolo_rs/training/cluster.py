@@ -1,4 +1,4 @@
-"""This process's place among several machines, as TF_CONFIG gives it."""
+"""This process's role among several machines, as TF_CONFIG gives it."""
 
 import json
 import os

@@ -7,8 +7,8 @@ import numpy as np
 
 from yolo_rs import backend, console
 from yolo_rs.backend import keras, tf
-from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 from yolo_rs.training.cluster import Role
 
 _PEER_ERRORS = (

@@ -11,8 +11,8 @@ from typing import Any
 from yolo_rs import console, files, runs
 from yolo_rs.config import Config, load_config
 from yolo_rs.errors import UserError
-from yolo_rs.training import cluster, folder
-from yolo_rs.training.preparing import prepare
+from yolo_rs.training import cluster, resume
+from yolo_rs.training.job_plan import prepare
 
 
 def run_training(config: Config, started: float) -> dict[str, Any]:
@@ -32,12 +32,12 @@ def run_training(config: Config, started: float) -> dict[str, Any]:
             session.follow(devices, prepare(dataclasses.replace(config, workdir=scratch)))
             return {}
 
-        folder.check_place(config)
+        resume.check_place(config)
         if config.init and not run.has_work() and not runs.locate(config.init).exists():
             raise UserError(f"--init={config.init} does not exist: name a run or a .weights file.")
         job = prepare(config)
-        stack.enter_context(folder.claim(run))
-        if run.has_work() and folder.is_finished(run, job):
+        stack.enter_context(resume.claim(run))
+        if run.has_work() and resume.is_finished(run, job):
             console.say(
                 f"{run.folder} is already finished. To train again, give another --workdir."
             )

@@ -1,28 +1,28 @@
-"""The training loop."""
+"""The training loop: its schedule, validation, checkpoints and stopping, for any backend."""
 
 import math
 import time
-from collections.abc import Iterator
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from yolo_rs import console, machine, runs
-from yolo_rs.backend import tf
-from yolo_rs.errors import UserError
+from yolo_rs.backend import keras
+from yolo_rs.errors import BadFile, UserError
 from yolo_rs.evaluation import scoring
+from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
-from yolo_rs.inference.runners.network import NetworkRunner
+from yolo_rs.inference.runners import Runner
 from yolo_rs.networks import weights
-from yolo_rs.pipeline.assign import Targets
-from yolo_rs.pipeline.batches import batches
-from yolo_rs.training import checkpoints, following, interrupts, validation
-from yolo_rs.training.devices import Devices
-from yolo_rs.training.preparing import Job
+from yolo_rs.training import checkpoints, interrupts, validation
+from yolo_rs.training.job_plan import Job
 from yolo_rs.training.progress import Progress
 from yolo_rs.training.schedule import Budget, State, learning_rate
-from yolo_rs.training.step import TrainStep
-from yolo_rs.training.summaries import Summaries
 
+if TYPE_CHECKING:
+    from yolo_rs.training.summaries import Summaries
+
+DONE = -1.0  # In place of a rate: there is nothing more to train.
 SUMMARY_EVERY = 10  # Steps.
 LONG_RUN = 3 * 3600  # Seconds.
 # Training takes at least this many times as long as the validations between.
@@ -31,14 +31,29 @@ VALIDATION_GAP = 20
 
 def _validation_in_steps(job: Job) -> float:
     """What one validation costs, from the rule that a forward pass is a third of an update."""
-    config, pixels = job.info.config, 0.0
+    config, pixels = job.config, 0.0
     for record in job.split.val:
         left, top, right, bottom = record.window
-        scale = record.presentation(job.info).scale
+        scale = record.presentation(job.spec).scale
         # Tiles overlap, so they see the ground about twice.
         ground = 0 if scale is None else 2 * (right - left) * (bottom - top) * scale.prod()
         pixels += max(config.image_size**2, ground)
     return pixels / config.train_size**2 / config.batch_size / 3
+
+
+class Engine(Protocol):
+    """What computes the updates: TensorFlow in `session`, or JAX in `scripts/train_jax.py`."""
+
+    model: keras.Model
+    optimizer: keras.Optimizer
+    runner: Runner  # It follows the model's weights.
+    replicas: int
+
+    def agree(self, rate: float, stop: bool) -> tuple[float, bool]:
+        """Before each step: the rate, and whether any worker has been asked to stop."""
+
+    def step(self, rate: float) -> dict[str, float]:
+        """One update. Returns `loss/total`, the seconds `waited` for input, and more."""
 
 
 class Loop:
@@ -48,41 +63,43 @@ class Loop:
         self,
         run: runs.Run,
         job: Job,
-        update: TrainStep,
-        devices: Devices,
+        engine: Engine,
         state: State,
-        summaries: Summaries,
         started: float,
+        summaries: "Summaries | None" = None,
     ) -> None:
-        self.run, self.job, self.update, self.devices = run, job, update, devices
-        self.config, self.state, self.summaries = update.config, state, summaries
-        self.budget = Budget(self.config, len(job.info.classes), state, started)
-        self.detector = Detector(NetworkRunner(update.model, self.config), job.info)
+        self.run, self.job, self.engine = run, job, engine
+        self.config, self.state, self.summaries = job.config, state, summaries
+        self.budget = Budget(self.config, len(job.spec.classes), state, started)
+        self.detector = Detector(engine.runner, job.spec)
         self._first_step, self._unsaved = state.step, False
-        self._validation_steps = _validation_in_steps(job) * devices.replicas
+        self._validation_steps = _validation_in_steps(job) * engine.replicas
         self._recent: list[dict[str, float]] = []
         self._loss = math.nan
         self._compile_seconds = self._validation_seconds = 0.0
         self._saved_at = self._validated_at = self.budget.elapsed()
 
-    def train(self) -> bool:
-        """Returns whether it was stopped before the end. Either way it has saved."""
+    def train(self, pause_at: float = math.inf) -> bool:
+        """Returns whether it stopped before the end. Either way it has saved.
+
+        It stops for Ctrl-C or SIGTERM, or after the step that ends past the time `pause_at`.
+        """
         config, state, budget = self.config, self.state, self.budget
-        stream = iter(batches(self.job.samples, config, state.step, self.devices.role))
         with interrupts.deferred() as asked, Progress() as bar:
             while True:
-                rate = learning_rate(config, len(self.job.info.classes), budget.progress())
-                rate, stop = following.agree(
-                    self.devices, following.DONE if budget.spent() else rate, asked.is_set()
+                rate = learning_rate(config, len(self.job.spec.classes), budget.progress())
+                pauses = state.step > self._first_step and time.monotonic() > pause_at
+                rate, stop = self.engine.agree(
+                    DONE if budget.spent() else rate, asked.is_set() or pauses
                 )
-                if stop or rate == following.DONE:
+                if stop or rate == DONE:
                     break
-                self._step(stream, rate, bar)
+                self._step(rate, bar)
                 validates = not budget.spent() and self._validation_is_due()
                 if validates or state.step % SUMMARY_EVERY == 0:
                     self._summarise()
                 if validates:
-                    self._validate()
+                    self.validate()
                 overdue = budget.elapsed() - self._saved_at > 60 * config.checkpoint_minutes
                 if validates or overdue or state.step % config.checkpoint_steps == 0:
                     self._save()
@@ -93,30 +110,24 @@ class Loop:
             console.say(f"Saved at step {state.step}. The same command goes on from it.")
         return stop
 
-    def _step(
-        self, stream: Iterator[tuple[tf.Tensor, Targets]], rate: float, bar: Progress
-    ) -> None:
+    def _step(self, rate: float, bar: Progress) -> None:
         state, budget, began = self.state, self.budget, time.monotonic()
+        progress = budget.progress()
         try:
-            self._batch = next(stream)
-        except tf.errors.OpError as error:
-            if "BadFile: " not in error.message:
-                raise
+            figures = self.engine.step(rate)
+        except BadFile:
             self._save()
-            raise UserError(error.message.split("BadFile: ")[1].split("\n")[0]) from None
-        waited, progress = time.monotonic() - began, budget.progress()
-        figures = self.update(*self._batch, rate)
+            raise
         if not math.isfinite(figures["loss/total"]):
             raise self._diverged()
         state.step, self._unsaved = state.step + 1, True
         self._time_step(time.monotonic() - began)
         if state.step == self._first_step + 1:
-            self.summaries.batch(*self._batch, self.job.info.classes, state.step)
-            self._loss = figures["loss/total"]
-            waited = 0
+            self._loss, figures["waited"] = figures["loss/total"], 0
         self._loss += 0.1 * (figures["loss/total"] - self._loss)
-        timing = {"seconds": time.monotonic() - began, "waited": waited}
-        self._recent.append(figures | timing | {"train/learning_rate": rate})
+        self._recent.append(
+            figures | {"seconds": time.monotonic() - began, "train/learning_rate": rate}
+        )
         if budget.pace:
             speed = self.config.batch_size / budget.pace
             bar.update(progress, state.step, self._loss, speed, budget.time_left())
@@ -159,7 +170,8 @@ class Loop:
         if in_use := machine.memory_in_use():
             means["speed/memory_gb"] = in_use / 1e9
         means["train/learning_rate"] = self._recent[-1]["train/learning_rate"]
-        self.summaries.scalars(means, self.state.step)
+        if self.summaries:
+            self.summaries.scalars(means, self.state.step)
         self.state.history.append({"step": self.state.step, "loss": means["loss/total"]})
         self._recent = []
 
@@ -173,8 +185,8 @@ class Loop:
         near_end = self.budget.time_left() < self.budget.reserve + gap / 2
         return self.budget.elapsed() - self._validated_at > gap and not near_end
 
-    def _validate(self) -> None:
-        state, val, model = self.state, self.job.split.val, self.update.model
+    def validate(self) -> list[Detections]:
+        state, val, model = self.state, self.job.split.val, self.engine.model
         if not self.run.has_checkpoint():  # Best weights without one would be a dead end.
             self._save()
         self._unsaved = True
@@ -182,23 +194,23 @@ class Loop:
         found, speed = scoring.detect_all(self.detector, val)
         self._validation_seconds = len(val) / speed
         scores = validation.record(self.run, state, val, found, lambda: weights.get_arrays(model))
-        self.summaries.scalars(scores, state.step)
-        self.summaries.detections(val, found, state.step)
-        if state.step > self._first_step + 1:
-            self.summaries.batch(*self._batch, self.job.info.classes, state.step)
+        if self.summaries:
+            self.summaries.validation(scores, val, found, state.step)
         self._validated_at = self.budget.elapsed()
+        return found
 
     def _save(self) -> None:
         if not self._unsaved:
             return
         self._check_weights()
-        self.summaries.flush()  # The curves must reach as far as the checkpoint does.
+        if self.summaries:
+            self.summaries.flush()  # The curves must reach as far as the checkpoint does.
         self._saved_at = self.state.seconds = self.budget.elapsed()
-        checkpoints.save(self.run.checkpoints, self.update.model, self.update.optimizer, self.state)
+        checkpoints.save(self.run.checkpoints, self.engine.model, self.engine.optimizer, self.state)
         self._unsaved = False
 
     def _check_weights(self) -> None:
-        if not all(np.isfinite(w.numpy()).all() for w in self.update.model.weights):
+        if not all(np.isfinite(w.numpy()).all() for w in self.engine.model.weights):
             raise self._diverged()
 
     def _diverged(self) -> UserError:

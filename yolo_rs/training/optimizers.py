@@ -8,6 +8,7 @@ from keras import ops
 
 from yolo_rs import backend
 from yolo_rs.config import Config
+from yolo_rs.networks.build import pretrained_layers
 from yolo_rs.networks.layers import Tensor
 
 # The rate's factor for a pretrained filter, times its RMS, and for a pretrained bias.
@@ -76,9 +77,9 @@ def _advance(
 
 
 class DarknetSGD(keras.optimizers.SGD):
-    def __init__(self, config: Config) -> None:
-        super().__init__(0.0, config.momentum)
-        self._limits = config.weight_decay, config.clip_norm
+    def __init__(self, momentum: float, decay: float, clip_norm: float) -> None:
+        super().__init__(0.0, momentum)
+        self._limits = decay, clip_norm
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         if not self.momentum:  # Keras then keeps no velocity.
@@ -95,9 +96,9 @@ class FineTuningAdam(keras.optimizers.Adam):
     ones, whose weights are small and differ in scale from filter to filter.
     """
 
-    def __init__(self, pretrained: list[keras.Variable], config: Config) -> None:
+    def __init__(self, pretrained: list[keras.Variable], decay: float, clip_norm: float) -> None:
         super().__init__(0.0)
-        self._limits = config.weight_decay, config.clip_norm
+        self._limits = decay, clip_norm
         self._pretrained = {self._var_key(variable) for variable in pretrained}
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
@@ -110,10 +111,10 @@ class FineTuningAdam(keras.optimizers.Adam):
 def make_optimizer(model: keras.Model, config: Config) -> keras.Optimizer:
     optimizer: keras.Optimizer
     if config.optimizer == "adam":
-        pretrained = [v for v in model.trainable_variables if v.path.startswith(("layer", "conv1"))]
-        optimizer = FineTuningAdam(pretrained, config)
+        pretrained = [v for layer in pretrained_layers(model) for v in layer.trainable_variables]
+        optimizer = FineTuningAdam(pretrained, config.weight_decay, config.clip_norm)
     else:
-        optimizer = DarknetSGD(config)
+        optimizer = DarknetSGD(config.momentum, config.weight_decay, config.clip_norm)
     if model.compute_dtype == "float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     optimizer.build(model.trainable_variables)

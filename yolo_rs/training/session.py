@@ -1,30 +1,35 @@
-"""One sitting of a run on TensorFlow: building or restoring, training, and finishing."""
+"""Training on TensorFlow, in one process: building or resuming, updating, and finishing."""
 
 import contextlib
 import gc
+import re
+import time
 
 from yolo_rs import backend, console, files, runs
-from yolo_rs.backend import keras
+from yolo_rs.backend import keras, tf
+from yolo_rs.errors import BadFile
 from yolo_rs.evaluation import scoring
 from yolo_rs.exporting.saved_model import export
 from yolo_rs.inference.detector import Detector
+from yolo_rs.inference.runners import Runner
 from yolo_rs.inference.runners.network import NetworkRunner
-from yolo_rs.networks import build_network, weights
-from yolo_rs.training import checkpoints, folder, following, memory, starting, validation
+from yolo_rs.networks import build, weights
+from yolo_rs.pipeline.batches import batches
+from yolo_rs.training import checkpoints, initial_weights, memory, resume, validation, workers
 from yolo_rs.training.devices import Devices
+from yolo_rs.training.job_plan import Job
 from yolo_rs.training.loop import Loop
-from yolo_rs.training.preparing import Job
 from yolo_rs.training.schedule import State
 from yolo_rs.training.step import TrainStep
 from yolo_rs.training.summaries import Summaries
 
 
 def _build(devices: Devices, job: Job) -> TrainStep:
-    config = job.info.config
+    config = job.config
     precision = backend.choose_precision(config.precision)
     keras.utils.set_random_seed(config.seed)
     with devices.strategy.scope():
-        model = build_network(config, len(job.info.classes), precision, bool(config.crop_size))
+        model = build.from_spec(job.spec, precision, bool(config.crop_size))
         update = TrainStep(model, config, devices.role.workers)
     memory.require(model, config, update.at_once)
     console.say(
@@ -33,19 +38,53 @@ def _build(devices: Devices, job: Job) -> TrainStep:
     return update
 
 
+class _Engine:
+    """The loop's updates, from tf.data's batches on all the devices."""
+
+    def __init__(
+        self, update: TrainStep, devices: Devices, job: Job, state: State, summaries: Summaries
+    ) -> None:
+        self.model, self.optimizer, self.replicas = update.model, update.optimizer, devices.replicas
+        self.runner: Runner = NetworkRunner(update.model, job.spec)
+        self._update, self._devices, self._state, self._summaries = (
+            update,
+            devices,
+            state,
+            summaries,
+        )
+        self._classes = job.spec.classes
+        self._batches = iter(batches(job.samples, job.config, state.step, devices.role))
+
+    def agree(self, rate: float, stop: bool) -> tuple[float, bool]:
+        return workers.agree(self._devices, rate, stop)
+
+    def step(self, rate: float) -> dict[str, float]:
+        began = time.monotonic()
+        try:
+            images, targets = next(self._batches)
+        except tf.errors.OpError as error:  # tf.data keeps only the text of Python's errors.
+            if bad := re.search(r"BadFile: (.*) cannot be read: (.*)\.", error.message):
+                raise BadFile(*bad.groups()) from None
+            raise
+        waited = time.monotonic() - began
+        if self._summaries.wants_batch:
+            self._summaries.batch(images, targets, self._classes, self._state.step + 1)
+        return self._update(images, targets, rate) | {"waited": waited}
+
+
 def _finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None:
     """Scores the final weights as `evaluate` would, then reports on the best and exports them."""
     val, final = job.split.val, runs.read_arrays(run.final_weights)[0]
 
     def detect(network: keras.Model) -> tuple[list[scoring.Detections], float]:
-        runner = NetworkRunner.folded(network, job.info.config, "auto")
-        return scoring.detect_all(Detector(runner, job.info), val)
+        runner = NetworkRunner.folded(network, job.spec, "auto")
+        return scoring.detect_all(Detector(runner, job.spec), val)
 
     network = weights.load_network(run, final)
     found, speed = detect(network)
     if not any(entry["step"] == state.step and "map50" in entry for entry in state.history):
-        summaries.scalars(validation.record(run, state, val, found, lambda: final), state.step)
-        summaries.detections(val, found, state.step)
+        scores = validation.record(run, state, val, found, lambda: final)
+        summaries.validation(scores, val, found, state.step)
     if state.best_step != state.step:
         console.say(f"Scoring the best weights, those of step {state.best_step:,}.")
         weights.transfer(run.weights(), network)
@@ -53,7 +92,7 @@ def _finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None
     summaries.flush()
     gc.collect()  # Graphs hold cycles, and the export needs their memory.
     console.say(f"SavedModel: {export(run.folder, run.export, network=network)}")
-    folder.make_way_for_report(run)
+    resume.make_way_for_report(run)
     scoring.score_detections(
         val, found, job.title, run.report, speed=speed, curves=state.history, notes=job.notes
     )
@@ -64,17 +103,18 @@ def _finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None
 
 def lead(devices: Devices, job: Job, run: runs.Run, started: float) -> None:
     """Trains as the only worker, or as the chief."""
-    following.join(devices, job)
+    workers.join(devices, job)
     update = _build(devices, job)
-    state = starting.begin(run, job, update.model, update.optimizer)
+    state = initial_weights.begin(run, job, update.model, update.optimizer)
     console.say(f"Watch it with: tensorboard --logdir={run.events}")
     devices.from_chief([state.step])
     devices.share([*checkpoints.variables(update.model, update.optimizer).values()])
     with contextlib.closing(Summaries(run.events, state.step)) as summaries:
-        stopped = Loop(run, job, update, devices, state, summaries, started).train()
+        engine = _Engine(update, devices, job, state, summaries)
+        stopped = Loop(run, job, engine, state, started, summaries).train()
         if not stopped:
             runs.write_arrays(run.final_weights, weights.get_arrays(update.model))
-            del update
+            del update, engine
             gc.collect()
             _finish(job, run, state, summaries)
     devices.add([0])
@@ -83,12 +123,12 @@ def lead(devices: Devices, job: Job, run: runs.Run, started: float) -> None:
 
 
 def follow(devices: Devices, job: Job) -> None:
-    if not following.join(devices, job):
+    if not workers.join(devices, job):
         console.say("The chief says that the run is already finished.")
     else:
         update = _build(devices, job)
-        following.follow(devices, job, update, int(devices.from_chief([0])[0]))
+        workers.follow(devices, job, update, int(devices.from_chief([0])[0]))
 
 
 def dismiss(devices: Devices, job: Job) -> None:
-    following.join(devices, job, finished=True)
+    workers.join(devices, job, finished=True)

@@ -1,12 +1,12 @@
 """One update of the weights, on one device or several."""
 
-from yolo_rs import backend
+from yolo_rs import backend, recipes
 from yolo_rs.backend import keras, tf
 from yolo_rs.config import Config
 from yolo_rs.errors import UserError
-from yolo_rs.networks import decoding
-from yolo_rs.pipeline.assign import Targets, slots_per_box
-from yolo_rs.training import losses, memory
+from yolo_rs.networks.build import to_input
+from yolo_rs.recipes.assignment import Targets
+from yolo_rs.training import memory
 from yolo_rs.training.optimizers import make_optimizer
 
 Figures = dict[str, tf.Tensor]
@@ -38,8 +38,13 @@ class TrainStep:
         self._local, self._share = replicas // workers, config.batch_size // replicas
         self.at_once = config.images_at_once(self._share)
         self.optimizer = make_optimizer(model, config)
+        self._recipe = recipes.of(config)
 
-        batch, size, slots = config.batch_size // workers, config.train_size, slots_per_box(config)
+        batch, size, slots = (
+            config.batch_size // workers,
+            config.train_size,
+            self._recipe.candidates_per_box,
+        )
         targets = Targets(
             boxes=tf.TensorSpec((batch, None, 4)),
             classes=tf.TensorSpec((batch, None), tf.int32),
@@ -47,7 +52,7 @@ class TrainStep:
             weights=tf.TensorSpec((batch, None, slots)),
         )
         images = tf.TensorSpec((batch, size, size, config.channels), tf.uint8)
-        self._loss = backend.compiled(self._loss_and_slope)
+        self._loss = backend.compiled(self._loss_and_gradient)
         on_xla = backend.WHOLE_GRAPH_XLA if xla is None else xla
         self._compute = backend.compiled(self._accumulated) if on_xla else self._accumulated
         # A GPU gains from fewer launches, but XLA cannot compile the exchange between devices.
@@ -61,21 +66,20 @@ class TrainStep:
         with memory.explained(self.config, self.at_once):
             return {k: float(v) for k, v in self._update(images, targets, float(rate)).items()}
 
-    def _loss_and_slope(self, raw: tf.Tensor, targets: Targets) -> tuple[Figures, tf.Tensor]:
+    def _loss_and_gradient(self, raw: tf.Tensor, targets: Targets) -> tuple[Figures, tf.Tensor]:
         with tf.GradientTape() as tape:
             tape.watch(raw)
-            figures = losses.detection_loss(raw, targets, self.config)
-            figures["loss/total"] = tf.add_n([figures[term] for term in losses.TERMS])
+            figures = recipes.figures(self._recipe, raw, targets)
         return figures, tape.gradient(figures["loss/total"], raw)
 
     def gradients(self, images: tf.Tensor, targets: Targets) -> tuple[Figures, list[tf.Tensor]]:
         """One device's share of them, times the loss scale."""
         with tf.GradientTape() as tape:
-            outputs = self.model(decoding.to_input(images), training=True)
-            raw = decoding.flatten(outputs, self.config)
-        figures, slope = self._loss(raw, targets)
-        slope = self.optimizer.scale_loss(slope / self._replicas)  # The optimiser sums them.
-        return figures, tape.gradient(raw, self.model.trainable_variables, slope)
+            outputs = self.model(to_input(images), training=True)
+            raw = self._recipe.coder.flatten(outputs)
+        figures, upstream = self._loss(raw, targets)
+        upstream = self.optimizer.scale_loss(upstream / self._replicas)  # The optimiser sums them.
+        return figures, tape.gradient(raw, self.model.trainable_variables, upstream)
 
     def _accumulated(self, batch: Batch) -> tuple[Figures, list[tf.Tensor]]:
         """The mean over the parts of a batch, which go through the network one at a time."""

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from yolo_rs import backend
 from yolo_rs.backend import tf
-from yolo_rs.boxes import Array
 from yolo_rs.datasets import Record
 from yolo_rs.evaluation import pictures
+from yolo_rs.geometry import Array
 from yolo_rs.imagery import drawing
 from yolo_rs.inference.detections import Detections
-from yolo_rs.pipeline.assign import Targets
+from yolo_rs.recipes.assignment import Targets
 
 _RECORD_FRAME = 16  # Bytes of length and checksums round each event.
 
@@ -32,6 +32,7 @@ def _cut_after(folder: Path, step: int) -> None:
 class Summaries:
     def __init__(self, folder: Path, first_step: int) -> None:
         self._folder = folder
+        self.wants_batch = True  # The first one is shown, and one after each validation.
         _cut_after(folder, first_step)
         with backend.file_errors(folder):
             self._writer = tf.summary.create_file_writer(str(folder), flush_millis=10_000)
@@ -46,7 +47,8 @@ class Summaries:
             tf.summary.image(name, picture[None])
 
     def batch(self, images: tf.Tensor, targets: Targets, names: Sequence[str], step: int) -> None:
-        """Shows the start of an augmented batch with the boxes that it teaches."""
+        """Shows the start of an augmented batch with the boxes that it trains on."""
+        self.wants_batch = False
         shown = tf.gather(images, [0, 1, min(2, images.shape[-1] - 1)], axis=-1)
         parts = (x[:8].numpy() for x in (shown, targets.boxes, targets.classes))
         drawn = [
@@ -55,7 +57,11 @@ class Summaries:
         ]
         self._picture("train/augmented_batch", drawing.sheet(drawn, 4), step)
 
-    def detections(self, val: list[Record], found: list[Detections], step: int) -> None:
+    def validation(
+        self, scores: dict[str, float], val: list[Record], found: list[Detections], step: int
+    ) -> None:
+        self.scalars(scores, step)
+        self.wants_batch = True
         samples = pictures.beside_truth(val, found, found[0].names, count=4, size=416)
         self._picture("val/truth_and_detections", samples, step)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from yolo_rs import console, runs
-from yolo_rs.boxes import Array
 from yolo_rs.datasets import Record
-from yolo_rs.evaluation import cells, metrics
+from yolo_rs.evaluation import metrics, partition
+from yolo_rs.geometry import Array
 from yolo_rs.inference.detections import Detections
 from yolo_rs.training.schedule import State
 
@@ -19,7 +19,7 @@ def record(
 ) -> dict[str, float]:
     """Notes the scores of this step, and returns them under their names in TensorBoard."""
     names = found[0].names
-    matches = metrics.match(*cells.cut(val, found), len(names))
+    matches = metrics.match(*partition.cut(val, found), len(names))
     ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
     scores = {"map50": metrics.mean(ap50) or 0.0, "map75": metrics.mean(ap75) or 0.0}
     state.history.append({"step": state.step, **scores})

@@ -29,10 +29,10 @@ def holds_map_features(folder: Folder, path: str) -> bool:
         images = folder.find_images((row.cells["image"] for row in rows), path)
         row = next((row for row in rows if images[row.cells["image"]]), None)
         header = row and sources.raster_header(images[row.cells["image"]] or "")
-        if not (row and header and header.place):
+        if not (row and header and header.georef):
             return False
         layer = vectors.Layer.of([spreadsheet.shape_in(row.cells["wkt"])], {})
-        return bool(len(layer.on(header.place)[0]))
+        return bool(len(layer.on(header.georef)[0]))
     except UserError:  # It is raised again when the table is read.
         return False
 

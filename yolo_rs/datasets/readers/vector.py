@@ -13,7 +13,7 @@ from yolo_rs.datasets.record import DIFFICULT, NORMAL, ONE_CLASS, Entry, Listing
 from yolo_rs.errors import UserError, suggest
 
 if TYPE_CHECKING:
-    from yolo_rs.datasets.readers.placing import Scenes
+    from yolo_rs.datasets.readers.scene_index import Scenes
     from yolo_rs.imagery.vectors import Layer
 
 CLASS_FIELDS = ("label", "class", "classname", "class_name", "category")
@@ -53,7 +53,7 @@ def _read_layers(path: str) -> list["Layer"]:
 
 def _field(layer: "Layer", *names: str) -> list[object] | None:
     """The values of the first of these fields that has any."""
-    from yolo_rs.datasets.readers.placing import as_text
+    from yolo_rs.datasets.readers.scene_index import as_text
 
     fields = {name.casefold(): values.tolist() for name, values in layer.fields.items()}
     present = (fields[name.casefold()] for name in names if name.casefold() in fields)
@@ -61,7 +61,7 @@ def _field(layer: "Layer", *names: str) -> list[object] | None:
 
 
 def _class_names(layer: "Layer", path: str, wanted: str, by_layer: bool) -> list[str]:
-    from yolo_rs.datasets.readers.placing import as_text
+    from yolo_rs.datasets.readers.scene_index import as_text
 
     if values := _field(layer, *([wanted] if wanted else CLASS_FIELDS)):
         return [*map(as_text, values)]
@@ -122,7 +122,9 @@ def _listing(
 
 
 def read(folder: Folder) -> list[Listing]:
-    from yolo_rs.datasets.readers.placing import Scenes  # Shapely and GDAL take a while to load.
+    from yolo_rs.datasets.readers.scene_index import (
+        Scenes,
+    )  # Shapely and GDAL take a while to load.
     from yolo_rs.imagery.vectors import AreaOfInterest
 
     scenes, aoi = Scenes(folder), os.path.realpath(os.path.expanduser(folder.config.aoi))
@@ -157,7 +159,7 @@ def read(folder: Folder) -> list[Listing]:
 
     # An empty file says that the scene of its name is empty.
     rest = Listing(
-        [Entry(i, path, []) for path in empty if (i := own_images[path]) in scenes.places]
+        [Entry(i, path, []) for path in empty if (i := own_images[path]) in scenes.georefs]
     )
     if folder.config.aoi:
         rest.area = AreaOfInterest.read(folder.config.aoi)
@@ -165,5 +167,5 @@ def read(folder: Folder) -> list[Listing]:
         rest.area = AreaOfInterest([layer for _, layer in areas], areas[0][0])
     if rest.area:  # It says what was labelled, so a scene there that no feature touches is empty.
         touched = {entry.image for entry in (*entries, *rest.entries)} | scenes.under_features
-        rest.entries += [Entry(image, "", []) for image in scenes.places if image not in touched]
+        rest.entries += [Entry(image, "", []) for image in scenes.georefs if image not in touched]
     return [*listings, rest]

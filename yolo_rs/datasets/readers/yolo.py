@@ -52,16 +52,16 @@ def _description(folder: Folder) -> tuple[str, dict[str, Any]]:
 
 
 def _locate(written: Any, file: str, base: Any = "") -> str | None:
-    """The place that `file` means. Paths of another machine are matched by their last parts."""
+    """The path that `file` means. Paths of another machine are matched by their last parts."""
     if not isinstance(written, str) or not isinstance(base, str):
         raise UserError(f"{file} has a list or table where a path belongs: write a plain path.")
     here, written, base = os.path.dirname(file), written.replace("\\", "/"), base.replace("\\", "/")
     parts = [part for part in written.split("/") if part not in ("", ".", "..")]
-    places = [os.path.join(here, base, written), os.path.join(here, "..", base, written)]
+    paths = [os.path.join(here, base, written), os.path.join(here, "..", base, written)]
     # Ultralytics takes `path` from its folder of data sets.
-    places += [os.path.join(here, up, "datasets", base, written) for up in (".", "..", "../..")]
-    places[1:1] = [os.path.join(here, *parts[i:]) for i in range(len(parts))]
-    return next((os.path.normpath(place) for place in places if os.path.exists(place)), None)
+    paths += [os.path.join(here, up, "datasets", base, written) for up in (".", "..", "../..")]
+    paths[1:1] = [os.path.join(here, *parts[i:]) for i in range(len(parts))]
+    return next((os.path.normpath(path) for path in paths if os.path.exists(path)), None)
 
 
 def read_names(path: str) -> list[str]:
@@ -87,13 +87,13 @@ def _classes(folder: Folder, file: str, names: Any) -> dict[int, str]:
     return dict(sorted(classes.items()))
 
 
-def _split_images(folder: Folder, place: str) -> list[str]:
+def _split_images(folder: Folder, path: str) -> list[str]:
     """The images in a folder or a list, which may lie outside the data set's root."""
-    if os.path.isdir(place):
-        folder.add(place)
-        images = [image for image in folder.images if image.startswith(place + os.sep)]
+    if os.path.isdir(path):
+        folder.add(path)
+        images = [image for image in folder.images if image.startswith(path + os.sep)]
     else:
-        found = folder.find_images((line for _, line in text.lines(place)), place)
+        found = folder.find_images((line for _, line in text.lines(path)), path)
         images = [image or line for line, image in found.items()]
     for parent in sorted({os.path.dirname(image) for image in images if os.path.isfile(image)}):
         folder.add(parent := os.path.abspath(parent))
@@ -107,8 +107,8 @@ def _splits(folder: Folder, file: str, said: dict[str, Any]) -> dict[str, list[s
         if key not in SPLIT_NAMES or value in ("", "null", "~"):
             continue
         for written in value if isinstance(value, list) else [value]:
-            if place := _locate(written, file, said.get("path", "")):
-                splits.setdefault(SPLIT_NAMES[key], []).extend(_split_images(folder, place))
+            if path := _locate(written, file, said.get("path", "")):
+                splits.setdefault(SPLIT_NAMES[key], []).extend(_split_images(folder, path))
             elif SPLIT_NAMES[key] != "test":  # Exporters name a test part that they do not write.
                 raise UserError(f"{file} has `{key}: {written}`, which is not there: correct it.")
     return splits

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from yolo_rs import console
-from yolo_rs.boxes import Array
+from yolo_rs.geometry import Array
 
 BATCH = 8
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import console, machine
-from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
-from yolo_rs.inference import nms
+from yolo_rs.geometry import Array, nms
 from yolo_rs.inference.runners import BATCH, Kept, Shapes
 
 

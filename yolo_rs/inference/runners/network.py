@@ -4,22 +4,21 @@ import numpy as np
 
 from yolo_rs import backend
 from yolo_rs.backend import keras, tf
-from yolo_rs.boxes import Array
-from yolo_rs.config import Config
-from yolo_rs.inference import nms
+from yolo_rs.geometry import Array, nms
 from yolo_rs.inference.runners import BATCH, Kept, in_batches
-from yolo_rs.networks import build, decoding, folding
+from yolo_rs.networks import build, folding
+from yolo_rs.spec import ModelSpec
 
 # A smaller network gains little from 16 bits. In float32 it equals its export.
 MIN_GFLOP_FOR_HALF = 10
 
 
-def candidates_function(model: keras.Model, config: Config, jit_compile: bool) -> tf.function:
+def candidates_function(model: keras.Model, spec: ModelSpec, jit_compile: bool) -> tf.function:
     """From uint8 [batch, size, size, channels] to every decoded box and its scores."""
-    size = config.image_size
+    size = spec.image_size
     return tf.function(
-        lambda pixels: decoding.decode(model(decoding.to_input(pixels), training=False), config),
-        input_signature=[tf.TensorSpec((None, size, size, config.channels), tf.uint8)],
+        lambda pixels: build.candidates(model, spec, pixels),
+        input_signature=[tf.TensorSpec((None, size, size, spec.channels), tf.uint8)],
         jit_compile=jit_compile,
         autograph=False,
     )
@@ -28,15 +27,15 @@ def candidates_function(model: keras.Model, config: Config, jit_compile: bool) -
 class NetworkRunner:
     """Runs `model` as it is, so it follows the weights of one that is being trained."""
 
-    def __init__(self, model: keras.Model, config: Config) -> None:
-        self._candidates = candidates_function(model, config, jit_compile=backend.WHOLE_GRAPH_XLA)
-        self._iou = config.nms_iou
+    def __init__(self, model: keras.Model, spec: ModelSpec) -> None:
+        self._candidates = candidates_function(model, spec, jit_compile=backend.WHOLE_GRAPH_XLA)
+        self._iou = spec.nms_iou
 
     @classmethod
-    def folded(cls, model: keras.Model, config: Config, precision: str) -> "NetworkRunner":
+    def folded(cls, model: keras.Model, spec: ModelSpec, precision: str) -> "NetworkRunner":
         if precision == "auto" and build.gflop(model) < MIN_GFLOP_FOR_HALF:
             precision = "float32"
-        return cls(folding.fold(model, backend.choose_precision(precision)), config)
+        return cls(folding.fold(model, backend.choose_precision(precision)), spec)
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
         backend.require_unforked()

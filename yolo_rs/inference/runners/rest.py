@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 from yolo_rs import console
-from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 from yolo_rs.inference.runners import Kept, from_signature, in_batches
-from yolo_rs.runs import ModelInfo
+from yolo_rs.runs import parse_spec
 
 # Seconds. A full network on a small CPU needs several for a batch.
 INFO_TIMEOUT, TIMEOUT = 15, 120
@@ -69,7 +69,7 @@ class RestRunner:
         self._waits: tuple[float, ...] = WAITS[:1]  # A wrong address should fail at once.
         self._pinned = match[3] == "versions" or (not match[3] and self._pin())
         self._description = self._describe()
-        self.info = ModelInfo.parse(self._description, self._address)
+        self.spec = parse_spec(self._description, self._address)
         self._waits = WAITS
         # Up to format version 2, `serving_default` took a tile as it was.
         has_tiles = json.loads(self._description)["format_version"] > 2
@@ -119,7 +119,7 @@ class RestRunner:
         )
 
     def _send(self, images: Array) -> Any:
-        if not self.info.takes_files:
+        if not self.spec.takes_files:
             return self._predict("serving_pixels", images.tolist(), TIMEOUT)
         # The squares go as PNG, so that the network gets the very pixels that a local one would.
         files = (cv2.imencode(".png", image[..., ::-1])[1].tobytes() for image in images)
@@ -135,7 +135,7 @@ class RestRunner:
         except (KeyError, TypeError, ValueError, IndexError, OverflowError):
             raise _malformed(self._address) from None
         shapes = [arrays[name].shape for name in ("scores", "classes", "truncated")]
-        known = (arrays["classes"] >= 0) & (arrays["classes"] < len(self.info.classes))
+        known = (arrays["classes"] >= 0) & (arrays["classes"] < len(self.spec.classes))
         finite = np.isfinite(arrays["boxes"]).all() and np.isfinite(arrays["scores"]).all()
         if shapes != [(count, rows), (count, rows), (count,)] or not (known.all() and finite):
             raise _malformed(self._address)

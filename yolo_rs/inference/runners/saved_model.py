@@ -4,8 +4,8 @@ from pathlib import Path
 
 from yolo_rs import backend
 from yolo_rs.backend import tf
-from yolo_rs.boxes import Array
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 from yolo_rs.inference.runners import Kept, Shapes, from_signature, in_batches
 
 

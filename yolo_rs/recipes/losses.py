@@ -1,0 +1,109 @@
+"""What the recipes share. Each term of a loss is a sum over one image and a mean over the batch."""
+
+import dataclasses
+from typing import ClassVar
+
+from keras import ops
+
+from yolo_rs.networks.heads.upright import Coder
+from yolo_rs.networks.layers import Tensor
+from yolo_rs.recipes import assignment
+from yolo_rs.recipes.assignment import CROWD_REGION, Targets
+from yolo_rs.recipes.box_losses import iou_and_union
+
+TERMS = ("loss/box", "loss/object", "loss/class")
+
+
+def cross_entropy(target: Tensor, logit: Tensor) -> Tensor:
+    return ops.softplus(logit) - target * logit
+
+
+def overlaps_any(predicted: Tensor, boxes: Tensor, limits: Tensor, crowds: Tensor) -> Tensor:
+    """Which predictions pass a box's limit of IoU, or lie mostly in a crowd: [batch, predictions].
+
+    It goes box by box, as far as the last that counts, so memory does not grow with their number.
+    """
+    corners = ops.unstack(ops.stop_gradient(predicted), 4, axis=-1)
+    own_area = (corners[2] - corners[0]) * (corners[3] - corners[1])
+    numbers = ops.arange(1, ops.shape(boxes)[1] + 1, dtype="int32")
+    last = ops.max(ops.where((boxes[..., 2] > 0) & (limits < 1), numbers, 0))
+
+    def include(i: Tensor, found: Tensor) -> Tensor:
+        box, limit, crowd = (ops.take(x, i, axis=1)[:, None] for x in (boxes, limits, crowds))
+        iou, union = iou_and_union(corners, ops.unstack(box, 4, axis=-1))
+        return found | (iou > limit) | (crowd & (2 * iou * union > own_area))
+
+    return ops.fori_loop(0, last, include, ops.zeros_like(corners[0], "bool"))
+
+
+class Batch:
+    """A batch's predictions beside its targets. What is by positive is [batch, n, candidates]."""
+
+    def __init__(self, recipe: "Recipe", raw: Tensor, targets: Targets) -> None:
+        coder, (size, predictions, channels) = recipe.coder, raw.shape
+        priors = ops.convert_to_tensor(coder.priors(recipe.size))
+        slots = targets.slots + (ops.arange(size, dtype="int32") * predictions)[:, None, None]
+        prior, boxes = ops.take(priors, targets.slots, axis=0), targets.boxes[:, :, None]
+        self.size, self.weights, self.all = size, targets.weights, coder.split(raw)
+        self.positives = coder.split(ops.take(ops.reshape(raw, (-1, channels)), slots, axis=0))
+        self.predicted = ops.unstack(coder.decode_boxes(self.positives, prior), 4, axis=-1)
+        self.truth = ops.unstack(boxes, 4, axis=-1)
+        self.iou = ops.stop_gradient(iou_and_union(self.predicted, self.truth)[0])
+
+        self.offset, log_size = coder.encode_boxes(boxes, prior)
+        self.offset_error = ops.sum(
+            ops.square(ops.sigmoid(self.positives.centre) - self.offset), axis=-1
+        )
+        self.size_error = ops.sum(ops.square(self.positives.log_size - log_size), axis=-1)
+        logits = self.positives.classes
+        self.one_hot = ops.cast(
+            targets.classes[:, :, None, None] == ops.arange(logits.shape[-1]), "float32"
+        )
+        if coder.head.softmax:
+            self.class_loss = -ops.sum(self.one_hot * ops.log_softmax(logits, axis=-1), axis=-1)
+        else:
+            self.class_loss = ops.sum(cross_entropy(self.one_hot, logits), axis=-1)
+
+        uses = ops.segment_sum(ops.ravel(self.weights), ops.ravel(slots), size * predictions)
+        limits = ops.where(targets.classes < 0, recipe.IGNORED_BOX_IOU, recipe.ignore_iou)
+        ignored = overlaps_any(
+            coder.decode_boxes(self.all, priors),
+            targets.boxes,
+            limits,
+            targets.classes == CROWD_REGION,
+        )
+        self._negative = ~ignored & (ops.reshape(uses, (size, predictions)) == 0)
+
+    def over_positives(self, values: Tensor) -> Tensor:
+        return ops.sum(ops.where(self.weights > 0, values * self.weights, 0.0)) / self.size
+
+    def over_negatives(self, values: Tensor) -> Tensor:
+        return ops.sum(ops.where(self._negative, values, 0.0)) / self.size
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A subclass gives `terms`, and `assign` too unless it is Darknet's."""
+
+    coder: Coder
+    size: int  # The side of a training image.
+    assign_iou: float  # Every anchor above this shape IoU is a positive too.
+    ignore_iou: float  # Above this IoU with an object, a prediction is no negative.
+
+    IGNORED_BOX_IOU: ClassVar[float] = 0.5  # The same, for a difficult or cut box.
+    CELLS: ClassVar[tuple[tuple[float, ...], ...]] = assignment.OWN_CELL
+
+    @property
+    def candidates_per_box(self) -> int:
+        return len(self.coder.head.anchors) * len(self.CELLS[0])
+
+    def assign(self, boxes: Tensor, classes: Tensor) -> Targets:
+        """The anchor of best shape over all scales, in the cell that holds the box's centre."""
+        options = assignment.candidates(boxes, self.coder.head, self.size, self.CELLS)
+        return assignment.settle(
+            boxes, classes, options, options.shape_iou, options.shape_iou > self.assign_iou
+        )
+
+    def terms(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The box, objectness and class terms."""
+        raise NotImplementedError
