@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from yolo_rs.files import PathLike
     from yolo_rs.inference.detector import Detector
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["UserError", "load"]
 
 
