@@ -1,8 +1,9 @@
 """python scripts/tables.py TABLE... [--width=0.25] [--steps=N] [--seeds=3] [any flag of train]
 
 Trains the presets of a paper's table, unless their runs are finished, and scores their final
-weights. Writes the table in Markdown beside the paper's figures, with the curves. TABLE is 7 to 11
-of the first paper, or 1, 2, 4, 5 or hrrsd of the second. The data sets are under $YOLO_RS_DATA.
+weights. Writes the table in Markdown beside the paper's figures, with the differences and the
+curves. TABLE is 7 to 11 of the first paper, or 1, 2, 4, 5 or hrrsd of the second. The data sets are
+under $YOLO_RS_DATA.
 """
 
 import dataclasses
@@ -12,15 +13,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import intervals
 from matplotlib.figure import Figure
 from paper_figures import TABLES, Table
 
 from yolo_rs import command, options, receipts, runs
 from yolo_rs.config import Config, DataConfig, load_config
-from yolo_rs.datasets import history, load_dataset, splits
+from yolo_rs.datasets import Record, history, load_dataset, splits
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import plots, scoring
+from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
 from yolo_rs.options import option
 from yolo_rs.training.job import train
@@ -42,7 +45,7 @@ class Flags(Config):
     output: str = option("runs/tables", "The folder for the runs and the tables.")
 
 
-def _final_scores(run: runs.Run, table: Table) -> dict[str, Any]:
+def _final_detections(run: runs.Run, table: Table) -> tuple[list[Record], list[Detections], float]:
     """The best weights were chosen on the split that is reported, so they are not used."""
     from yolo_rs.inference.runners.network import NetworkRunner
     from yolo_rs.networks.weights import load_network
@@ -59,7 +62,23 @@ def _final_scores(run: runs.Run, table: Table) -> dict[str, Any]:
     )[0]
     network = load_network(run, runs.read_arrays(run.final_weights)[0])
     detector = Detector(NetworkRunner.folded(network, spec, "auto"), spec)
-    return scoring.score_model(detector, scoring.by_name(dataset, records, spec.classes), "")
+    records = scoring.by_name(dataset, records, spec.classes)
+    return records, *scoring.detect_all(detector, records)
+
+
+def _intervals(records: list[Record], found: dict[str, list[Detections]]) -> str:
+    """Each later preset against the first, for seed 0."""
+    (baseline, first), *others = found.items()
+    text = ""
+    for preset, second in others:
+        rows = intervals.differences(records, first, second).items()
+        text += (
+            f"\n| `{preset}` less `{baseline}` | AP50 | 95% interval over images |\n|---|---|---|\n"
+        )
+        text += "".join(
+            f"| {k} | {v:+.1f} | {low:+.1f} to {high:+.1f} |\n" for k, (v, low, high) in rows
+        )
+    return text
 
 
 def _figure(scores: dict[str, Any], column: str) -> float | None:
@@ -124,15 +143,20 @@ def _main(given: dict[str, Any], names: list[str]) -> None:
             dict[str, list[dict[str, Any]]](),
             dict[str, runs.Run](),
         )
+        detections: dict[str, list[Detections]] = {}
         for preset in (p for p in table.rows if p in flags.only or not flags.only):
             for seed in range(flags.seeds):
                 run = runs.Run(Path(flags.output, f"{preset}_seed{seed}"))
                 train(load_config(preset, seed=seed, workdir=run.folder, **given))
-                results.setdefault(preset, []).append(_final_scores(run, table))
+                records, found, speed = _final_detections(run, table)
+                scores = scoring.score_detections(records, found, speed=speed)
+                results.setdefault(preset, []).append(scores)
+                detections.setdefault(preset, found)
                 first.setdefault(preset, run)
         path = Path(flags.output, f"table_{name}.md")
         picture = f"\n![Loss and mAP of seed 0]({path.stem}.png)\n" if first else ""
-        receipts.write_text(path, markdown(table, results, given) + picture)
+        compared = _intervals(records, detections) if first else ""
+        receipts.write_text(path, markdown(table, results, given) + compared + picture)
         if first:
             _curves(first, path.with_suffix(".png"))
         print(path)

@@ -20,6 +20,7 @@ import yolo_rs
 from yolo_rs import runs
 from yolo_rs.datasets import load_dataset
 from yolo_rs.errors import BadFile, UserError
+from yolo_rs.evaluation.scoring import evaluate
 from yolo_rs.imagery import photos
 
 RED = painted((100, 100), [[5, 5, 20, 20]])
@@ -158,3 +159,11 @@ def test_after_a_fork_litert_works_and_tensorflow_says_why_not(model, shapes):
     finally:
         process.kill()
     assert answer == wanted if "litert" in model else "get_context('spawn')" in str(answer)
+
+
+def test_evaluate_names_an_image_that_the_model_cannot_take_and_scores_the_rest(tmp_path):
+    voc_image(tmp_path / "a.jpg", ("aircraft", 1, 1, 9, 9))
+    geotiff(tmp_path / "b.tif", np.dstack([NOISE, NOISE]))
+    write(tmp_path / "b.xml", voc(("aircraft", 1, 1, 9, 9), size=(512, 512)))
+    scores = evaluate(data=tmp_path)
+    assert scores["images"] == 1 and "b.tif (it has 6 bands" in str(scores["notes"]["unreadable"])

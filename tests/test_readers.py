@@ -48,6 +48,7 @@ def test_yolo_lines_as_people_save_them(content, tmp_path):
         ("2 0.2 0.3 0.2 0.4", "class 2"),
         ("1 0.2 0.3 0.2", "4 values"),
         ("1 0,2 0,3 0,2 0,4", "decimal points"),
+        ("#N/A 0.2 0.3 0.2 0.4", "numbers"),
         ("1 nan 0.3 0.2 0.4", "numbers"),
     ],
 )

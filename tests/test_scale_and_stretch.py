@@ -96,8 +96,9 @@ def test_a_few_objects_on_even_ground_keep_their_shades(noise, tmp_path):
     sea = np.random.default_rng(0).normal(500, noise, (600, 600))
     sea[100:110, 100:110], sea[110:120, 100:110] = 1300, 2100
     picture = shown(geotiff(tmp_path / "a.tif", np.uint16(sea)))[..., 0]
-    assert picture[300:].mean() < 15 and picture[300:].std() < 4
-    assert (picture[105, 105], picture[115, 105]) == pytest.approx((130, 255), abs=6)
+    assert picture[300:].mean() == pytest.approx(255 * 500 / 2100, abs=2)
+    assert picture[300:].std() < 4
+    assert (picture[105, 105], picture[115, 105]) == pytest.approx((255 * 1300 / 2100, 255), abs=2)
 
 
 @pytest.mark.parametrize("gain", [8, 257])

@@ -99,7 +99,7 @@ NOTE_TEXTS = {
     "on_nodata": "boxes that lie mostly where the scene has no data, dropped",
     "parts": "features of several parts, taken as one object for each part",
     "unnamed": "boxes without a class name, given the only class",
-    "no_class_field": "files whose features are all `object`, since no --label_field names a class",
+    "no_class_field": "files without a field `label` or a --label_field, all taken as `object`",
     "wrong_size": "label files that misstate the image's size, which was used instead",
     "exif": "label files drawn without the image's EXIF orientation, turned with it",
     "renamed": "boxes whose class is spelt another way elsewhere, merged",
@@ -230,6 +230,7 @@ class Dataset:
         texts = {
             "bounded_by_labels": ", within the extent of the labels",
             "bounded_by_aoi": ", within the area of interest",
+            "detections_as_labels": ", against labels that a detector made",
             "trained_on": ", all of which trained the model",
         }
         return "".join(text for kind, text in texts.items() if kind in self.notes)

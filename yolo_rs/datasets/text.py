@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -14,6 +15,8 @@ from yolo_rs.errors import UserError
 
 # Recognition looks at the start of this many files, spread over the data set.
 SAMPLE = 200
+# A spreadsheet's error, such as #N/A or #REF!, is no comment.
+_COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?])")
 
 
 class BadLine(ValueError):
@@ -35,7 +38,7 @@ def lines(path: str) -> Iterator[tuple[int, str]]:
     """The lines that hold anything but a comment, with their numbers."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
         # Files joined by `cat` or `copy` hold byte-order marks and DOS's end-of-file mark.
-        if (line := line.strip().strip("\ufeff\x1a")) and not line.startswith("#"):
+        if (line := line.strip().strip("\ufeff\x1a")) and not _COMMENT.match(line):
             yield number, line
 
 

@@ -68,18 +68,23 @@ def score_detections(
     return scores
 
 
-def detect_all(
-    detector: Detector, records: list[Record], score: float = DEFAULT_SCORE
-) -> tuple[list[Detections], float]:
-    """Everything that average precision counts, and the images done in a second."""
+def _attempt_all(
+    detector: Detector, records: list[Record], score: float
+) -> tuple[list[Detections | BadFile], float]:
     detector.warm_up()
-    began, detections = time.perf_counter(), []
+    began = time.perf_counter()
     stream = detector.stream((record.source for record in records), min(score, SCORE_FLOOR))
-    for found in console.track(stream, len(records), "Detecting"):
-        if isinstance(found, BadFile):
-            raise found
-        detections.append(found)
-    return detections, len(records) / (time.perf_counter() - began)
+    results = [*console.track(stream, len(records), "Detecting")]
+    return results, len(records) / (time.perf_counter() - began)
+
+
+def detect_all(detector: Detector, records: list[Record]) -> tuple[list[Detections], float]:
+    """Everything that average precision counts, and the images done in a second."""
+    results, speed = _attempt_all(detector, records, SCORE_FLOOR)
+    for result in results:
+        if isinstance(result, BadFile):
+            raise result
+    return [result for result in results if isinstance(result, Detections)], speed
 
 
 def score_model(
@@ -88,11 +93,22 @@ def score_model(
     title: str,
     output: Path | None = None,
     score: float = DEFAULT_SCORE,
-    notes: dict[str, Any] | None = None,
+    dataset: Dataset | None = None,
 ) -> dict[str, Any]:
-    """The records must number their classes as the detector does."""
-    detections, speed = detect_all(detector, records, score)
-    return score_detections(records, detections, title, output, score, speed, notes=notes)
+    """The records must number their classes as the detector does.
+
+    An image that the model cannot take is left out, and noted in the records' `dataset`.
+    """
+    results, speed = _attempt_all(detector, records, score)
+    by_record = dict(zip(records, results, strict=True))
+    done = {record: found for record, found in by_record.items() if isinstance(found, Detections)}
+    for record, result in by_record.items():
+        if isinstance(result, BadFile):
+            if not (dataset and done):
+                raise result
+            dataset.notes.add("unreadable", f"{record.name} ({result.reason})")
+    notes = _state_what_counts(dataset, [*done]) if dataset else None
+    return score_detections([*done], [*done.values()], title, output, score, speed, notes=notes)
 
 
 def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
@@ -190,6 +206,4 @@ def evaluate(
     dataset.require_images()
     detector = load(model, precision, shown)
     records, title = by_name(dataset, records, detector.classes), f"{model or SHIPPED} on {words}"
-    return score_model(
-        detector, records, title, report_folder, score, _state_what_counts(dataset, records)
-    )
+    return score_model(detector, records, title, report_folder, score, dataset)

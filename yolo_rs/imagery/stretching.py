@@ -28,6 +28,8 @@ _FENCE = 1.7
 _REACH_IF_EVEN, _REACH_IF_TEXTURED = 12.0, 1.4
 # On even ground with nothing on it, the noise becomes at most this many grey levels.
 _MOST_NOISE = 24
+# Under objects on even ground, the range reaches this share of itself further towards 0.
+_HEADROOM = 0.4
 
 
 def fixed_limits(stretch: str) -> tuple[float, float] | None:
@@ -80,6 +82,9 @@ def _robust(values: Any, xp: Any) -> tuple[Any, Any]:
     low = xp.maximum(darkest, xp.minimum(low_fence, median - level))
     reach = xp.where(even, _REACH_IF_EVEN * level, _REACH_IF_TEXTURED * level)
     high = xp.minimum(brightest, xp.maximum(brightest_inlier, low + reach))
+    # Even ground would otherwise be black, and the objects on it harsher than in any photograph.
+    lower = xp.maximum(low - _HEADROOM * (high - low), xp.minimum(low, median - level))
+    low = xp.where(even & (above > 0), lower, low)
     calm = xp.maximum(high, low + noise * (255 / _MOST_NOISE))
     return low, xp.where(even & (above < 1), calm, high)
 

@@ -49,6 +49,8 @@ def _read_file(folder: Folder, path: str) -> Listing:
     rows, file_split = spreadsheet.read_rows(path), split_in(stem(path)) or folder.split_of(path)
     if rows and "image" not in rows[0].cells:
         raise UserError(f"{path} names no image: add that column, or give --format=vector.")
+    if rows and "label" not in rows[0].cells:
+        folder.notes.add("no_class_field", folder.name(path))
     entries = {
         name: Entry(image or os.path.join(os.path.dirname(path), name), path, [], bool(image))
         for name, image in folder.find_images((row.cells["image"] for row in rows), path).items()

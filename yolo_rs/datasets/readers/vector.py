@@ -135,10 +135,13 @@ def read(folder: Folder) -> list[Listing]:
             is_aoi = os.path.realpath(path) == aoi and not any(layer.is_area for layer in layers)
             for layer in layers:
                 if len(layer.shapes):
-                    (areas if is_aoi or layer.is_area else labels).append((path, layer))
+                    is_area = is_aoi or (layer.is_area and not _field(layer, *CLASS_FIELDS))
+                    (areas if is_area else labels).append((path, layer))
             if not any(len(layer.shapes) or layer.skipped for layer in layers):
                 empty.append(path)
     folder.raise_errors()
+    if not (labels or folder.config.aoi):  # Such as ships_in_aoi.gpkg, all alone.
+        labels, areas = areas, []
     if not labels:
         raise UserError(f"No vector file in {folder.root} holds a label that can be read.")
     _refuse_hidden_area(labels)

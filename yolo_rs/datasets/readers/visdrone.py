@@ -10,7 +10,7 @@ CLASSES = [
     "pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus",
     "motor",
 ]  # fmt: skip
-_LINE = re.compile(r"(-?[\d.]+ *, *){5}\d+( *, *-?\d+){2},?")
+_LINE = re.compile(r"([-+.\deE]+ *, *){7}-?\d(\.0*)?,?")
 
 
 def fits(folder: Folder) -> bool:
