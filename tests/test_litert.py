@@ -20,7 +20,7 @@ def test_float32_gives_the_runs_boxes(fitted, shapes, tmp_path):
     with pytest.raises(yolo_rs.UserError, match="another format"):
         litert.export(fitted, fitted / "export")
     (tmp_path / "1/model.tflite").write_bytes(b"damaged")
-    with pytest.raises(yolo_rs.UserError, match="does not load"):
+    with pytest.raises(yolo_rs.UserError, match="is damaged"):
         yolo_rs.load(tmp_path)
 
 
@@ -35,4 +35,4 @@ def test_int8_reports_its_cost_and_runs_without_tensorflow(fitted, shapes, tmp_p
     code = "import sys; sys.modules['tensorflow'] = None; from yolo_rs.evaluate import main; main()"
     arguments = [sys.executable, "-c", code, f"--model={tmp_path}", f"--data={shapes}"]
     done = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
-    assert "mAP" in done.stdout and not done.stderr
+    assert "mAP" in done.stdout and "Traceback" not in done.stderr

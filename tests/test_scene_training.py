@@ -171,10 +171,10 @@ def test_five_deep_bands_from_training_to_a_map_and_a_server(district, tmp_path)
     scored = evaluate(run, district, detections=tmp_path / "found.csv")
     assert scored["classes"]["tank"]["targets"] == trained["classes"]["tank"]["targets"]
 
-    detector = yolo_rs.load(run, whole=True)
-    unlabelled = yolo_rs.load(run)(scene).boxes
+    detector = yolo_rs.load(run)
+    unlabelled = detector(scene).boxes
     assert (iou(BOXES + [560, 0, 560, 0], unlabelled).max(axis=1) > 0.5).mean() > 0.75
-    piece = values[25:110, 25:110]
+    piece = values[10:70, 10:70]
     served = tf.saved_model.load(str(run / "export/1")).signatures["serving_default"]
     scores = served(bands=np.float32(piece[None]))["scores"][0]
     ours = detector(piece, 0.005).scores

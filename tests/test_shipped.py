@@ -24,7 +24,7 @@ def test_it_is_small():
 
 def test_detect_needs_no_model_and_no_tensorflow(tmp_path):
     code = "import sys; sys.modules['tensorflow'] = None; from yolo_rs.detect import main; main()"
-    arguments = [sys.executable, "-c", code, picture(tmp_path / "a.jpg")]
+    arguments = [sys.executable, "-c", code, picture(tmp_path / "a.jpg", (1000, 900))]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("image,label,score") and done.stderr.startswith("Found ")
 

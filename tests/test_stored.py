@@ -1,5 +1,6 @@
 """Each folder in stored/ was written by the release that began its format, and must always open."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -56,6 +57,11 @@ def test_version_1_still_sees_photographs_whole():
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_a_stored_run_trains_on(folder, shapes, tmp_path, capsys):
     run = shutil.copytree(folder, tmp_path / "run", ignore=shutil.ignore_patterns("export"))
+    # Another zlib gives the same images other bytes.
+    split = (run / "split.json").read_text()
+    for name, digest in json.loads(split)["train"].items():
+        split = split.replace(digest, hashlib.sha1((shapes / name).read_bytes()).hexdigest())
+    (run / "split.json").write_text(split)
     train(run / "settings.flags", data=shapes, workdir=run, steps=402, precision="float32")
     assert "Resuming from step 400" in capsys.readouterr().err
     assert runs.Run(run).spec().head == runs.Run(folder).spec().head

@@ -94,7 +94,7 @@ def from_bands(image: tf.Tensor, spec: ModelSpec) -> tf.Tensor:
         low, high = fixed
     else:
         step = stretching.row_step(tf.size(valid))
-        values = tf.reshape(tf.boolean_mask(image[::step], valid[::step]), (-1, count))
+        values = tf.reshape(image[::step], (-1, count))[tf.reshape(valid[::step], [-1])]
         values = tf.cond(tf.size(values) > 0, lambda: values, lambda: tf.zeros((1, count)))
         limits = stretching.from_sample(tf.transpose(values), stretch, tf.experimental.numpy)
         low, high = tf.unstack(tf.cast(limits, tf.float32), 2)

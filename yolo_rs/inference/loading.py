@@ -39,9 +39,9 @@ def find_model(model: PathLike | None) -> tuple[Path, ModelSpec]:
     raise UserError(f"The model {model} {problem}: name a folder that `train` or `export` wrote.")
 
 
-def _require_shapes(shapes: Shapes, spec: ModelSpec, folder: Path) -> None:
+def _require_shapes(shapes: Shapes | None, spec: ModelSpec, folder: Path) -> None:
     described = Shapes(spec.image_size, spec.channels, len(spec.classes))
-    for name, real, said in zip(Shapes._fields, shapes, described, strict=True):
+    for name, real, said in zip(Shapes._fields, shapes or described, described, strict=True):
         if real != said:
             cause = f"its network's {name} is {real}, and its description says {said}"
             raise runs.damaged(folder, cause)

@@ -40,7 +40,8 @@ def _for_bands(kernel: Array, channels: int) -> Array:
 def transfer(arrays: dict[str, Array], model: keras.Model) -> Transfer:
     """Fills each layer whose name and shapes `arrays` shares. The first adapts to other bands."""
     result, norms, ordered = Transfer([], []), batch_norms(model), convolutions(model)
-    first, channels = f"{ordered[0].name}/kernel", model.input_shape[-1]
+    stem = next(layer for layer in model.layers if layer in ordered)
+    first, channels = f"{stem.name}/kernel", model.input_shape[-1]
     if first in arrays and arrays[first].shape[2] != channels:
         arrays = arrays | {first: _for_bands(arrays[first], channels)}
     grouped = {layer.name for layer in (*ordered, *norms.values())}

@@ -17,9 +17,11 @@ class SavedModelRunner:
         except (OSError, ValueError, IndexError, tf.errors.OpError) as error:
             cause = str(error).splitlines()[0]
             raise UserError(f"{folder} does not load ({cause}): export it again.") from None
-        function = self.loaded.candidates.concrete_functions[0]
-        *_, size, channels = function.structured_input_signature[0][0].shape
-        self.shapes = Shapes(size, channels, function.structured_outputs[1].shape[-1])
+        self.shapes = None  # Format version 1 does not show its network.
+        if hasattr(self.loaded, "candidates"):
+            function = self.loaded.candidates.concrete_functions[0]
+            *_, size, channels = function.structured_input_signature[0][0].shape
+            self.shapes = Shapes(size, channels, function.structured_outputs[1].shape[-1])
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
         backend.require_unforked()
