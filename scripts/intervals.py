@@ -26,7 +26,7 @@ def differences(
     first: list[Detections],
     second: list[Detections],
     resamples: int = RESAMPLES,
-) -> dict[str, tuple[float, float, float]]:
+) -> dict[str, tuple[float, ...]]:
     """The second's AP50 less the first's, in points, and the interval: by class and size."""
 
     def difference(rows: list[int]) -> list[float]:

@@ -70,13 +70,14 @@ def example(config: Config, data: Any, indices: Any, focus: Any, bounds: Any, un
         (jax.tree.map(lambda x, i=i: x[indices[i]], data), augment.Framing(focus[i], bounds[i]))
         for i in range(len(indices))
     ]
-    sample = augment.augment(parts[:1], uniform[1:], config)
+    settings = augment.Settings.of(config)
+    sample = augment.augment(parts[:1], uniform[1:], settings)
     if config.mosaic:
         more = 3 * len(sample.classes)
         classes = jnp.pad(sample.classes, (0, more), constant_values=IGNORED)
         single = augment.Sample(sample.image, jnp.pad(sample.boxes, ((0, more), (0, 0))), classes)
         pick = functools.partial(jnp.where, uniform[0] < config.mosaic)
-        sample = jax.tree.map(pick, augment.augment(parts, uniform[1:], config), single)
+        sample = jax.tree.map(pick, augment.augment(parts, uniform[1:], settings), single)
     return sample.image, recipes.of(config).assign(sample.boxes, sample.classes)
 
 

@@ -27,7 +27,7 @@ def test_boxes_follow_their_pixels(seed, images, crop):
     sample = augment.Sample(image, np.float32([[36, 20, 76, 50]]), np.int32([3]))
     framing = augment.Framing(sample.boxes[0] if crop else square, square)
     uniform = np.random.default_rng(seed).random(augment.draws(images), np.float32)
-    result = augment.augment([(sample, framing)] * images, uniform, config)
+    result = augment.augment([(sample, framing)] * images, uniform, augment.Settings.of(config))
     centres, covered = np.arange(size) + 0.5, np.zeros((size, size), bool)
     for x1, y1, x2, y2 in result.boxes.numpy():
         covered |= ((centres > x1) & (centres < x2)) & ((centres > y1) & (centres < y2))[:, None]
@@ -47,7 +47,9 @@ def test_a_sliver_of_an_object_is_ignored():
 
 def test_a_third_of_a_turn_of_hue_makes_red_green():
     config = load_config(**UNAUGMENTED | {"hue": 1 / 3, "exposure": 2})
-    pixel = augment.recolour(np.float32([[[100, 0, 0]]]), np.float32([1, 0.5, 1]), config)
+    pixel = augment.recolour(
+        np.float32([[[100, 0, 0]]]), np.float32([1, 0.5, 1]), augment.Settings.of(config)
+    )
     assert pixel.numpy().tolist() == [[[0, 200, 0]]]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from yolo_rs import console
 from yolo_rs.errors import UserError
-from yolo_rs.machine import cores
+from yolo_rs.machine import cores, without_collection
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 # Otherwise the first process takes all of a GPU's memory, and leaves none for a second.
@@ -23,20 +23,9 @@ _PROCESS = os.getpid()
 _quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
 
 
-@contextlib.contextmanager
-def _importing() -> Iterator[None]:
-    """Python would search the libraries' million objects for garbage, now and again at exit."""
-    atexit.register(gc.freeze)
-    with contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            gc.disable()
-            stack.callback(gc.enable)
-        if _quiet:  # TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL.
-            stack.enter_context(console.without_native_logs())
-        yield
-
-
-with _importing():
+atexit.register(gc.freeze)  # Or Python would search the libraries' objects for garbage at exit.
+# TensorFlow's first lines are written before it reads TF_CPP_MIN_LOG_LEVEL.
+with without_collection(), console.without_native_logs() if _quiet else contextlib.nullcontext():
     import keras
 
     ON_TENSORFLOW = keras.backend.backend() == "tensorflow"

@@ -1,6 +1,9 @@
 """What this process may use, which in a container is less than the machine has."""
 
+import contextlib
+import gc
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -24,3 +27,13 @@ def memory_in_use() -> int | None:
     return (
         int(pages.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") if pages.exists() else None
     )
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """For making millions of lasting objects, which Python would search for garbage many times."""
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield

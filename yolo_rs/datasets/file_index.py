@@ -93,14 +93,11 @@ class Folder:
             references[name] = Reference(own, written, self.name(beside) if is_there else "")
         return self._match(references)
 
-    def without_copies(self, label_files: list[str], *marks: str) -> list[str]:
-        """Leaves out second versions of label files, which lie in folders with these marks."""
-
-        def is_copy(file: str) -> bool:
-            return any(mark in os.path.dirname(file[len(self.root) :]) for mark in marks)
-
-        firsts = {stem(file) for file in label_files if not is_copy(file)}
-        return [file for file in label_files if not is_copy(file) or stem(file) not in firsts]
+    def without_copies(self, label_files: list[str], mark: str) -> list[str]:
+        """Leaves out second versions of label files, which lie in folders with this mark."""
+        copies = {file for file in label_files if mark in file[len(self.root) : file.rfind(os.sep)]}
+        firsts = {stem(file) for file in label_files if file not in copies} if copies else set()
+        return [file for file in label_files if file not in copies or stem(file) not in firsts]
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 
+from yolo_rs import machine
 from yolo_rs.config import DataConfig
 from yolo_rs.datasets import catalog, readers, repairs, roles, text
 from yolo_rs.datasets.file_index import Folder
@@ -112,6 +113,7 @@ def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
     return dataclasses.replace(dataset, classes=classes, records=[*kept.values()], splits=splits)
 
 
+@machine.without_collection()
 def load_dataset(source: DataConfig | PathLike) -> Dataset:
     """Reads, checks and repairs the data set at a path, or the one that settings name."""
     config = source if isinstance(source, DataConfig) else DataConfig(data=os.fspath(source))

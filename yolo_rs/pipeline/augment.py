@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from yolo_rs.config import Config
 from yolo_rs.geometry.letterbox import PAD_VALUE
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.recipes.assignment import IGNORED
@@ -13,6 +12,24 @@ from yolo_rs.recipes.assignment import IGNORED
 VIEW_DRAWS, COLOUR_DRAWS, MOSAIC_DRAWS = 10, 3, 2
 # With less of it in view, an object is ignored: it is neither a positive nor background.
 MIN_VISIBLE = 0.3
+
+
+class Settings(NamedTuple):
+    """The flags of the same names, and the side of the images that come out."""
+
+    image_size: int
+    train_size: int
+    channels: int
+    flips: str
+    zoom: float
+    jitter: float
+    hue: float
+    saturation: float
+    exposure: float
+
+    @classmethod
+    def of(cls, config: object) -> "Settings":
+        return cls(*(getattr(config, name) for name in cls._fields))
 
 
 class Sample(NamedTuple):
@@ -32,19 +49,19 @@ def _either_way(limit: float, uniform: Tensor) -> Tensor:
     return ops.exp((2 * uniform - 1) * float(np.log(limit)))
 
 
-def view(sample: Sample, framing: Framing, uniform: Tensor, config: Config) -> Sample:
+def view(sample: Sample, framing: Framing, uniform: Tensor, settings: Settings) -> Sample:
     """Crops, zooms, jitters, flips and turns in one resampling. Boxes are not clipped."""
-    size, (focus, bounds) = config.train_size, framing
+    size, (focus, bounds) = settings.train_size, framing
     # The window of the source that fills the output: where it starts and how far it reaches.
-    extent = size / _either_way(config.zoom, uniform[0])
+    extent = size / _either_way(settings.zoom, uniform[0])
     start = focus[:2] + (focus[2:] - extent - focus[:2]) * uniform[1:3]
     first, last = bounds[:2], bounds[2:] - extent
     start = ops.minimum(ops.maximum(start, ops.minimum(first, last)), ops.maximum(first, last))
-    moves = (2 * uniform[3:7] - 1) * config.jitter * extent
+    moves = (2 * uniform[3:7] - 1) * settings.jitter * extent
     start, extent = start + moves[:2], extent + moves[2:] - moves[:2]
 
     chances = {"all": (0.5, 0.5, 0.5), "horizontal": (0.5, 0.0, 0.0), "none": (0.0, 0.0, 0.0)}
-    chosen = uniform[7:10] < np.array(chances[config.flips], np.float32)
+    chosen = uniform[7:10] < np.array(chances[settings.flips], np.float32)
     start, extent = (
         ops.where(chosen[:2], start + extent, start),
         ops.where(chosen[:2], -extent, extent),
@@ -52,10 +69,10 @@ def view(sample: Sample, framing: Framing, uniform: Tensor, config: Config) -> S
     step, swap = extent / size, ops.cast(chosen[2], "float32")
 
     # The resampler's output is as large as its input, so it gets only the part that can show.
-    side = min(config.image_size, int(size * config.zoom * (1 + 2 * config.jitter)) + 4)
-    corner = ops.clip(ops.floor(start + (extent - side) / 2), 0, config.image_size - side)
+    side = min(settings.image_size, int(size * settings.zoom * (1 + 2 * settings.jitter)) + 4)
+    corner = ops.clip(ops.floor(start + (extent - side) / 2), 0, settings.image_size - side)
     at = ops.cast(corner, "int32")
-    part = ops.slice(sample.image, (at[1], at[0], 0), (side, side, config.channels))
+    part = ops.slice(sample.image, (at[1], at[0], 0), (side, side, settings.channels))
     # It counts from the centre of the first pixel, and boxes count from that pixel's corner.
     shift = start - corner + (step - 1) / 2
     across, down = step * (1 - swap), step * swap
@@ -101,17 +118,17 @@ def mosaic(samples: list[Sample], uniform: Tensor, size: int) -> Sample:
     )
 
 
-def recolour(image: Tensor, uniform: Tensor, config: Config) -> Tensor:
+def recolour(image: Tensor, uniform: Tensor, settings: Settings) -> Tensor:
     """Changes hue, saturation and exposure, as one matrix. Returns uint8."""
-    depth = config.channels
+    depth = settings.channels
     grey = np.full((depth, depth), 1 / depth, np.float32)
     chroma = np.eye(depth, dtype=np.float32) - grey
     if depth == 3:  # Other numbers of bands have no hue.
-        angle = (2 * uniform[0] - 1) * config.hue * 2 * np.pi
+        angle = (2 * uniform[0] - 1) * settings.hue * 2 * np.pi
         quarter_turn = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / 3**0.5
         chroma = ops.cos(angle) * chroma + ops.sin(angle) * quarter_turn
-    matrix = _either_way(config.saturation, uniform[1]) * chroma + grey
-    matrix *= _either_way(config.exposure, uniform[2])
+    matrix = _either_way(settings.saturation, uniform[1]) * chroma + grey
+    matrix *= _either_way(settings.exposure, uniform[2])
     pixels = ops.matmul(ops.reshape(image, (-1, depth)), matrix)
     return ops.reshape(ops.cast(ops.clip(pixels + 0.5, 0, 255), "uint8"), image.shape)
 
@@ -121,12 +138,12 @@ def draws(images: int) -> int:
     return COLOUR_DRAWS + MOSAIC_DRAWS + images * VIEW_DRAWS
 
 
-def augment(samples: list[tuple[Sample, Framing]], uniform: Tensor, config: Config) -> Sample:
+def augment(samples: list[tuple[Sample, Framing]], uniform: Tensor, settings: Settings) -> Sample:
     """One training image from one letterboxed image, or from four as a mosaic."""
-    size = config.train_size
-    views = [view(*s, uniform[draws(i) : draws(i + 1)], config) for i, s in enumerate(samples)]
+    size = settings.train_size
+    views = [view(*s, uniform[draws(i) : draws(i + 1)], settings) for i, s in enumerate(samples)]
     if len(views) == 1:
         result = clip(views[0], ops.convert_to_tensor([0, 0, size, size], "float32"))
     else:
         result = mosaic(views, uniform[COLOUR_DRAWS : draws(0)], size)
-    return result._replace(image=recolour(result.image, uniform[:COLOUR_DRAWS], config))
+    return result._replace(image=recolour(result.image, uniform[:COLOUR_DRAWS], settings))

@@ -33,7 +33,7 @@ def batches(
     `shard` is a worker's index and the number of workers. Each reads only its part of a batch.
     """
     sampler, size = Sampler(records, config), config.image_size
-    recipe = recipes.of(config)
+    recipe, settings = recipes.of(config), augment.Settings.of(config)
     whole, own = config.batch_size, config.batch_size // shard[1]
 
     def draw(position: tf.Tensor, part: int) -> tuple[augment.Sample, augment.Framing]:
@@ -48,10 +48,10 @@ def batches(
         uniform = tf.random.stateless_uniform([1 + augment.draws(4)], seed)
 
         def single() -> augment.Sample:
-            return augment.augment([draw(position, 0)], uniform[1:], config)
+            return augment.augment([draw(position, 0)], uniform[1:], settings)
 
         def of_four() -> augment.Sample:
-            return augment.augment([draw(position, i) for i in range(4)], uniform[1:], config)
+            return augment.augment([draw(position, i) for i in range(4)], uniform[1:], settings)
 
         sample = tf.cond(uniform[0] < config.mosaic, of_four, single) if config.mosaic else single()
         seen = sample.boxes[:, 2] > 0
