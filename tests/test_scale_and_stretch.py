@@ -10,6 +10,7 @@ from rasterio import Affine
 
 from yolo_rs.config import load_config
 from yolo_rs.datasets import auto_settings, load_dataset
+from yolo_rs.errors import UserError
 from yolo_rs.imagery import photos, sources
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.spec import Imagery
@@ -121,3 +122,11 @@ def test_an_image_that_must_be_decoded_whole_is_decoded_once(name, tmp_path, mon
     np.testing.assert_array_equal(
         sources.glance(path, nowhere, 60, window)[0], pixels[1990:2050, 1990:2050]
     )
+
+
+def test_a_validation_scene_far_too_coarse_is_named(tmp_path):
+    geotiff(tmp_path / "a.tif", painted((50, 50), []), Affine(30, 0, 5e5, 0, -30, 6e6))
+    write(tmp_path / "a.txt", "0 0.5 0.5 0.2 0.2")
+    spec = blobs.detector(Imagery(1.0, 0, resolution=0.5)).spec
+    with pytest.raises(UserError, match="a.tif cannot be read: it is too coarse"):
+        load_dataset(tmp_path).records[0].presentation(spec)

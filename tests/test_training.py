@@ -37,7 +37,7 @@ def test_the_papers_rates(preset, progress, rate):
     assert schedule.learning_rate(load_config(preset), 1, progress) == pytest.approx(rate)
 
 
-def test_minutes_count_earlier_sittings_and_keep_time_for_the_end(monkeypatch):
+def test_minutes_count_earlier_processes_and_keep_time_for_the_end(monkeypatch):
     monkeypatch.setattr(schedule.time, "monotonic", lambda: 1010.0)
     state = schedule.State(step=50, seconds=200, step_seconds=179)
     budget = schedule.Budget(load_config(minutes=10), 1, state, started=1000.0)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from yolo_rs.errors import UserError
+from yolo_rs.errors import BadFile, UserError
 from yolo_rs.geometry import Array
 from yolo_rs.geometry.upright import intersection
 from yolo_rs.imagery import policy, sources
+from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, Header, Image, Outline, Window
 from yolo_rs.spec import ModelSpec
 
@@ -189,7 +190,10 @@ class Record:
         return bool((self.kinds == NORMAL).any())
 
     def presentation(self, spec: ModelSpec) -> policy.Presentation:
-        return policy.present(spec, self.size, self.georef, bool(self.cutout))
+        try:
+            return policy.present(spec, self.size, self.georef, bool(self.cutout))
+        except Misfit as error:
+            raise BadFile(self.image, str(error)) from None
 
     def at_input(self, image: Image, size: int) -> tuple[Array, Array]:
         """The pixels and boxes of a chip or a whole image, as the network sees them."""
