@@ -100,6 +100,8 @@ def test_each_date_gets_its_own_features(told_by, tmp_path):
             load_dataset(tmp_path)
     else:
         assert [r.boxes.tolist() for r in load_dataset(tmp_path).records] == [[b] for b in boxes]
+        max(tmp_path.rglob("*.tif")).unlink()  # Its features must not move to the other date.
+        assert [r.boxes.tolist() for r in load_dataset(tmp_path).records] == [boxes[:1]]
 
 
 def test_boxes_on_nodata_are_dropped(tmp_path):

@@ -111,7 +111,7 @@ NOTE_TEXTS = {
     "missing_image": "labelled images that were not found, left out",
     "labels_only": "label files read without their images, of which none was found",
     "no_geometry": "features whose geometry is missing or malformed, left out",
-    "off_scene": "features that lie on no scene, or name one that is not here, left out",
+    "off_scene": "features that lie on no scene, or on none of their name or date, left out",
     "placed_by_location": "features that name only absent scenes, laid on those that are here",
     "several_scenes": "features that lie on several scenes and name none, used on each",
     "detections": "files of detections beside the labels, left out",

@@ -43,11 +43,30 @@ def _words(text: str) -> set[str]:
     return words | {word.lstrip("0") for word in found}
 
 
+def _dates_among(words: set[str]) -> set[str]:
+    return {word for word in words if re.fullmatch(r"(19|20)\d\d(\d\d){0,2}", word)}
+
+
+def _differ(feature: set[str], scene: set[str]) -> bool:
+    """Whether two sets of dates disagree, as far as the feature's is precise."""
+    precision = max(map(len, feature), default=0)
+    return any(len(date) <= precision for date in scene - feature)
+
+
+def _date_field(layer: Layer) -> tuple[str | None, list[str]]:
+    """Its name, and each feature's value."""
+    field = next(filter(_DATE_FIELD.fullmatch, layer.fields), None)
+    return field, [*map(as_text, layer.fields[field].tolist())] if field else [""] * len(
+        layer.shapes
+    )
+
+
 class Scenes:
     """The georeferenced imagery of a data set, in a spatial index."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self.georefs = folder, dict[str, Georeference]()
+        self._labelled_dates: set[str] = set()
         self.under_features: set[str] = set()  # Even if they are another scene's.
         named = folder.index if folder.index and photos.is_image(folder.index) else None
         images = [named] if named else folder.images
@@ -99,6 +118,14 @@ class Scenes:
                     self._folder.notes["placed_by_location"][self._folder.name(path)] += len(values)
         return None
 
+    def _file_words(self, layer: Layer, path: str) -> set[str]:
+        return _words(f"{self._folder.name(path).rpartition('.')[0]} {layer.name}")
+
+    def note_dates(self, layer: Layer, path: str) -> None:
+        """Call it on every layer first: a scene whose date has labels takes no others."""
+        words = self._file_words(layer, path).union(*map(_words, {*_date_field(layer)[1]}))
+        self._labelled_dates |= _dates_among(words)
+
     def lay(self, layer: Layer, path: str, own: str | None) -> Iterator[tuple[str, Array, Array]]:
         """Each scene with the rows of its features, and their shapes in its pixels.
 
@@ -110,11 +137,11 @@ class Scenes:
         named = self._named(layer, path)
         tree = self._on_earth if layer.crs else self._in_own_crs
         images = [self._paths[i] for i in np.sort(tree.query(layer.bounds))]
-        field = next(filter(_DATE_FIELD.fullmatch, layer.fields), None)
-        dates = [*map(as_text, layer.fields[field].tolist())] if field else [""] * len(layer.shapes)
+        field, dates = _date_field(layer)
         distinct, date_of = np.unique(dates, return_inverse=True)
         date_words = [_words(date) for date in distinct.tolist()]
-        file_words = _words(f"{self._folder.name(path).rpartition('.')[0]} {layer.name}")
+        file_words = self._file_words(layer, path)
+        own_dates = [_dates_among(words or file_words) for words in date_words]
 
         placed, best = [], np.zeros(len(dates))
         for image in (image for image in images if image in self.georefs):
@@ -122,7 +149,8 @@ class Scenes:
             self.under_features.update([image] * bool(len(rows)))
             ours = _words(self._folder.name(image).rpartition(".")[0])
             kinship = [100 * len(date_words[i] & ours) for i in date_of[rows]]
-            shared = np.add(kinship, len(file_words & ours))
+            other_date = [_differ(own_dates[i], ours & self._labelled_dates) for i in date_of[rows]]
+            shared = np.where(other_date, -1, np.add(kinship, len(file_words & ours)))
             if named is not None:
                 shared = np.where(
                     named[rows] == "", shared, np.where(named[rows] == image, 1e6, -1)

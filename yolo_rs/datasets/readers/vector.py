@@ -148,6 +148,8 @@ def read(folder: Folder) -> list[Listing]:
 
     own_images = folder.pair([*{path: None for path, _ in labels}, *empty])
     layer_counts = collections.Counter(path for path, _ in labels)
+    for path, layer in labels:
+        scenes.note_dates(layer, path)
     listings = []
     for path, layer in labels:
         with folder.reading():
