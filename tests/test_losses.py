@@ -14,7 +14,7 @@ import tensorflow as tf
 from helpers import lattice
 
 from yolo_rs import recipes
-from yolo_rs.config import load_config
+from yolo_rs.config import format_anchors, load_config
 from yolo_rs.geometry import upright as geometry
 from yolo_rs.recipes import losses
 from yolo_rs.recipes.assignment import CROWD_REGION, Targets
@@ -42,14 +42,37 @@ def loss_of(raw, boxes, **settings):
         ("squared", 5 * (OFFSET_ERROR + SIZE_ERROR) / 2, LN2 + 0.5 * LN2),
         ("yolov3", (2 - 128 / 1024) * (2 * LN2 + SIZE_ERROR / 2), 2 * LN2),
         # The hull is 20 × 16, and the centres are (4, 2) apart.
-        ("giou", 5 * (1 - 1 / 3 + (320 - 288) / 320), 2 * LN2),
-        ("ciou", 5 * (1 - 1 / 3 + 20 / (400 + 256) + SHAPE**2 / (2 / 3 + SHAPE)), 2 * LN2),
+        ("giou", 1 - 1 / 3 + (320 - 288) / 320, 2 * LN2),
+        ("ciou", 1 - 1 / 3 + 20 / (400 + 256) + SHAPE**2 / (2 / 3 + SHAPE), 2 * LN2),
     ],
 )
 def test_terms(loss, box, objectness):
     found = loss_of(np.zeros((2, 2, 8)), [BOX], loss=loss)
     expected = [box, objectness, math.log(3)]  # YOLOv2's classes are a softmax.
     assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [("yolov3", "yolov3"), ("yolov4_ciou", "yolov4"), ("repdarknet_giou", "nwpu_repdarknet")],
+)
+def test_gradients_equal_darknets(name, preset, real):
+    case = np.load(real("darknet") / f"{name}_gradients.npz")
+    anchors = format_anchors(case["anchors"].reshape(-1, 2))
+    recipe = recipes.of(load_config(preset, image_size=int(case["size"]), anchors=anchors))
+    boxes = np.float32(case["boxes"])
+    classes = np.where(boxes[..., 2] > 0, case["classes"], -1).astype(np.int32)
+    targets = Targets(*map(tf.stack, zip(*map(recipe.assign, boxes, classes), strict=True)))
+    strides = recipe.coder.head.strides
+    outputs = [tf.constant(np.float32(case[f"raw{stride}"])) for stride in strides]
+    with tf.GradientTape() as tape:
+        tape.watch(outputs)
+        total = (
+            len(boxes)
+            * recipes.figures(recipe, recipe.coder.flatten(outputs), targets)["loss/total"]
+        )
+    for stride, gradient in zip(strides, tape.gradient(total, outputs), strict=True):
+        np.testing.assert_allclose(gradient, case[f"gradient{stride}"], atol=1e-4, rtol=0)
 
 
 def test_sigmoid_classes_and_the_errors_as_printed():
@@ -90,8 +113,8 @@ def test_extremes_stay_finite(loss, boxes, size):
 def test_the_ignore_mask_sees_every_box():
     truth, predicted = lattice(300), lattice(500, side=14, pitch=7)
     padded = np.stack([np.vstack([truth, np.zeros((9, 4))]), np.zeros((309, 4))], dtype=np.float32)
-    limits, crowds = np.full((2, 309), 0.3, np.float32), np.zeros((2, 309), bool)
-    ignored = losses.overlaps_any(tf.constant(np.stack([predicted] * 2)), padded, limits, crowds)
+    limits, classes = np.full((2, 309), 0.3, np.float32), np.zeros((2, 309), np.int32)
+    ignored = losses.overlaps_any(tf.constant(np.stack([predicted] * 2)), padded, limits, classes)
     wanted = geometry.iou(predicted, truth).max(axis=1) > 0.3
     assert (
         ignored.numpy().tolist() == [wanted.tolist(), [False] * 500] and 0.1 < wanted.mean() < 0.9

@@ -4,7 +4,7 @@ from yolo_rs.backend import keras
 from yolo_rs.config import Config
 from yolo_rs.networks.build import coder_for
 from yolo_rs.networks.layers import Tensor
-from yolo_rs.recipes import box_losses, darknet, quality, xu_wu
+from yolo_rs.recipes import box_losses, darknet, darknet_boxes, quality, xu_wu
 from yolo_rs.recipes.assignment import Targets
 from yolo_rs.recipes.losses import TERMS, Batch, Recipe
 
@@ -15,8 +15,8 @@ def of(config: Config) -> Recipe:
     return {
         "squared": xu_wu.XuWu(*common),
         "yolov3": darknet.YoloV3(*common),
-        "ciou": darknet.YoloV4(*common, box_losses.ciou),
-        "giou": darknet.YoloV4(*common, box_losses.giou),
+        "ciou": darknet.YoloV4(*common, box_losses.ciou, darknet_boxes.ciou_direction),
+        "giou": darknet.YoloV4(*common, box_losses.giou, darknet_boxes.giou_direction),
         "quality": quality.Quality(*common, config.box_gain),
     }[config.loss]
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from keras import ops
 
-from yolo_rs.networks.heads.upright import Coder
+from yolo_rs.networks.heads.upright import Coder, Logits
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.recipes import assignment
 from yolo_rs.recipes.assignment import CROWD_REGION, Targets
@@ -18,9 +18,12 @@ def cross_entropy(target: Tensor, logit: Tensor) -> Tensor:
     return ops.softplus(logit) - target * logit
 
 
-def overlaps_any(predicted: Tensor, boxes: Tensor, limits: Tensor, crowds: Tensor) -> Tensor:
+def overlaps_any(
+    predicted: Tensor, boxes: Tensor, limits: Tensor, classes: Tensor, eligible: Tensor = True
+) -> Tensor:
     """Which predictions pass a box's limit of IoU, or lie mostly in a crowd: [batch, predictions].
 
+    An object counts only for the `eligible` predictions, and an ignored box for all.
     It goes box by box, as far as the last that counts, so memory does not grow with their number.
     """
     corners = ops.unstack(ops.stop_gradient(predicted), 4, axis=-1)
@@ -29,9 +32,10 @@ def overlaps_any(predicted: Tensor, boxes: Tensor, limits: Tensor, crowds: Tenso
     last = ops.max(ops.where((boxes[..., 2] > 0) & (limits < 1), numbers, 0))
 
     def include(i: Tensor, found: Tensor) -> Tensor:
-        box, limit, crowd = (ops.take(x, i, axis=1)[:, None] for x in (boxes, limits, crowds))
+        box, limit, kind = (ops.take(x, i, axis=1)[:, None] for x in (boxes, limits, classes))
         iou, union = iou_and_union(corners, ops.unstack(box, 4, axis=-1))
-        return found | (iou > limit) | (crowd & (2 * iou * union > own_area))
+        in_crowd = (kind == CROWD_REGION) & (2 * iou * union > own_area)
+        return found | ((iou > limit) & ((kind < 0) | eligible)) | in_crowd
 
     return ops.fori_loop(0, last, include, ops.zeros_like(corners[0], "bool"))
 
@@ -70,7 +74,8 @@ class Batch:
             coder.decode_boxes(self.all, priors),
             targets.boxes,
             limits,
-            targets.classes == CROWD_REGION,
+            targets.classes,
+            recipe.may_ignore(self.all),
         )
         self._negative = ~ignored & (ops.reshape(uses, (size, predictions)) == 0)
 
@@ -103,6 +108,10 @@ class Recipe:
         return assignment.settle(
             boxes, classes, options, options.shape_iou, options.shape_iou > self.assign_iou
         )
+
+    def may_ignore(self, logits: Logits) -> Tensor:
+        """Which predictions `ignore_iou` applies to."""
+        return True
 
     def terms(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The box, objectness and class terms."""
