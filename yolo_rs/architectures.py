@@ -15,6 +15,8 @@ class Network(NamedTuple):
     anchors_per_scale: int = 3
     scale_xy: tuple[float, ...] = ()  # 1 at every scale, if it is not given.
     softmax: bool = False
+    imagenet: bool = False  # Its backbone starts from pretrained weights.
+    cpu_precision: str = "auto"  # What trains it fastest on a CPU.
 
     @property
     def switches(self) -> set[str]:
@@ -44,8 +46,11 @@ NETWORKS = {
         stride_flags={"cross_layer": (4, 16, 32)},
         scale_xy=(1.2, 1.1, 1.05),
     ),
-    "resnet18": Network(Part("resnet", {"depth": 18}), Part("fpn"), (4, 8, 16, 32)),
-    "resnet50": Network(Part("resnet", {"depth": 50}), Part("fpn"), (4, 8, 16, 32)),
+    "mobilenet": Network(
+        Part("mobilenet"), Part("light"), (4, 8, 16, 32), imagenet=True, cpu_precision="float32"
+    ),
+    "resnet18": Network(Part("resnet", {"depth": 18}), Part("fpn"), (4, 8, 16, 32), imagenet=True),
+    "resnet50": Network(Part("resnet", {"depth": 50}), Part("fpn"), (4, 8, 16, 32), imagenet=True),
 }
 SWITCHES = {switch: name for name, network in NETWORKS.items() for switch in network.switches}
 

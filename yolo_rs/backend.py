@@ -5,6 +5,7 @@ import contextlib
 import errno
 import gc
 import os
+import platform
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,9 @@ from yolo_rs.machine import cores, without_collection
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 # Otherwise the first process takes all of a GPU's memory, and leaves none for a second.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# TensorFlow leaves oneDNN off on processors without AVX-512, where it is the faster too.
+if platform.machine().lower() in ("x86_64", "amd64"):
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 GPUS: list[object] = []
 _PROCESS = os.getpid()
 _quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
@@ -46,6 +50,10 @@ WHOLE_GRAPH_XLA = bool(GPUS) and HAS_XLA
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """A `tf.function` that XLA compiles, where there is XLA."""
     return tf.function(function, jit_compile=HAS_XLA, autograph=False, **options)
+
+
+def summed_over_devices(x: Any) -> Any:
+    return tf.distribute.get_replica_context().all_reduce("SUM", x) if ON_TENSORFLOW else x
 
 
 def require_unforked() -> None:

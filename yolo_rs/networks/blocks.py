@@ -23,6 +23,20 @@ def scaled(filters: int, width: float) -> int:
     return max(4, 4 * round(filters * width / 4))
 
 
+def _padded(x: Tensor, size: int, stride: int, name: str) -> tuple[Tensor, str]:
+    """A convolution's input, and the padding that is left for it to do."""
+    if stride > 1 and size > 1:
+        # Keras's "same" would pad bottom and right, and shift imported weights by a pixel.
+        before, after = size // 2, max(0, size - stride - size // 2)
+        x = layers.ZeroPadding2D(((before, after),) * 2, name=f"{name}_pad")(x)
+    return x, "valid" if stride > 1 else "same"
+
+
+def _numbered(layer: layers.Layer) -> layers.Layer:
+    layer.serial = next(_serials)
+    return layer
+
+
 def conv(
     x: Tensor,
     filters: int,
@@ -33,13 +47,13 @@ def conv(
     **more: Any,
 ) -> Tensor:
     """A convolution that remembers the order of building, which Darknet's files follow."""
-    if stride > 1 and size > 1:
-        # Keras's "same" would pad bottom and right, and shift imported weights by a pixel.
-        before, after = size // 2, max(0, size - stride - size // 2)
-        x = layers.ZeroPadding2D(((before, after),) * 2, name=f"{name}_pad")(x)
-    layer = kind(filters, size, stride, "valid" if stride > 1 else "same", name=name, **more)
-    layer.serial = next(_serials)
-    return layer(x)
+    x, padding = _padded(x, size, stride, name)
+    return _numbered(kind(filters, size, stride, padding, name=name, **more))(x)
+
+
+def depthwise(x: Tensor, size: int, name: str, stride: int = 1, **more: Any) -> Tensor:
+    x, padding = _padded(x, size, stride, name)
+    return _numbered(layers.DepthwiseConv2D(size, stride, padding, name=name, **more))(x)
 
 
 def convolutions(model: keras.Model) -> list[layers.Layer]:

@@ -42,7 +42,7 @@ class FoldedConv(layers.Layer):
         return (shape[0], *self.output_size)
 
 
-class Enlarge(layers.Layer):
+class Resize(layers.Layer):
     """Nearest-neighbour in one op. Keras's takes six, which LiteRT cannot hand to XNNPACK."""
 
     def __init__(self, original: layers.UpSampling2D) -> None:
@@ -70,7 +70,7 @@ def fold(model: keras.Model, precision: str = "float32") -> keras.Model:
         if isinstance(layer, Mish):  # oneDNN fuses Keras's form into the convolution.
             return layers.Activation("mish", name=layer.name)(x)
         if isinstance(layer, layers.UpSampling2D):
-            return Enlarge(layer)(x)
+            return Resize(layer)(x)
         if isinstance(layer, layers.Rescaling):  # It stays in float32.
             return layer(x)
         if layer.weights:

@@ -105,3 +105,13 @@ class Reorg(keras.layers.Layer):
     def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         batch, h, w, c = shape
         return batch, h and h // 2, w and w // 2, 4 * c
+
+
+@keras.saving.register_keras_serializable("yolo_rs")
+class Enlarge(keras.layers.UpSampling2D):
+    """Nearest-neighbour, in two ops where Keras's takes six, and as many for the gradient."""
+
+    def call(self, x: Tensor) -> Tensor:
+        if not backend.ON_TENSORFLOW:
+            return super().call(x)
+        return tf.nn.depth_to_space(tf.concat([x] * self.size[0] ** 2, axis=-1), self.size[0])

@@ -1,22 +1,19 @@
-"""ResNet-18 and ResNet-50.
-
-They always start from pretrained weights, with each batch norm folded into the
-convolution before it. Its statistics would stay frozen anyway, and it then costs nothing.
-"""
+"""ResNet-18 and ResNet-50, from ImageNet weights and without batch norm."""
 
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
 from keras import layers
 
-from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array
+from yolo_rs.networks import timm
 from yolo_rs.networks.blocks import conv
 from yolo_rs.networks.layers import Tensor
 
 UNITS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+REVISIONS = {
+    18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    50: "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 
 
 def _conv(x: Tensor, filters: int, size: int, name: str, stride: int, trainable: bool) -> Tensor:
@@ -42,10 +39,7 @@ def unit(
 
 def build(images: Tensor, depth: int) -> dict[int, Tensor]:
     """Each stage's output by its stride. Layers are named as timm names them."""
-    gains = [1 / deviation for deviation in IMAGENET_DEVIATION]
-    offsets = [-mean * gain for mean, gain in zip(IMAGENET_MEAN, gains, strict=True)]
-    gains, offsets = (np.resize(values, images.shape[-1]).tolist() for values in (gains, offsets))
-    x = layers.Rescaling(gains, offsets, name="normalise", dtype="float32")(images)
+    x = timm.normalise(images)
     # The stem and the first stage are frozen: their edges and colours suit any imagery, and cost
     # the most to train. But ImageNet has not shown the stem other bands.
     x = _conv(x, 64, 7, "conv1", 2, trainable=images.shape[-1] != 3)
@@ -60,25 +54,11 @@ def build(images: Tensor, depth: int) -> dict[int, Tensor]:
 
 
 def hub_name(depth: int) -> str:
-    return f"timm/resnet{depth}.a1_in1k"
+    return f"timm/resnet{depth}.a1_in1k@{REVISIONS[depth]}"
 
 
 def read_weights(path: Path) -> dict[str, Array]:
-    """A timm ResNet's convolutions under our names, each with its batch norm folded in."""
-    arrays: dict[str, Array] = {}
-    try:
-        stored = safetensors.numpy.load_file(path)
-        for key, kernel in stored.items():
-            if kernel.ndim == 4:
-                name = key.removesuffix(".weight")
-                norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
-                gain = stored[f"{norm}.weight"] / np.sqrt(stored[f"{norm}.running_var"] + 1e-5)
-                bias = stored[f"{norm}.bias"] - stored[f"{norm}.running_mean"] * gain
-                name = name.replace(".", "_")
-                arrays |= {
-                    f"{name}/kernel": kernel.transpose(2, 3, 1, 0) * gain,
-                    f"{name}/bias": bias,
-                }
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise UserError(f"{path} is not a timm ResNet ({error}): fetch it again.") from None
-    return arrays
+    def norm_of(name: str) -> str:
+        return name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+
+    return timm.read_folded(path, norm_of, "ResNet")
