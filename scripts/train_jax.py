@@ -60,14 +60,18 @@ def draws(sampler: Sampler, config: Config, step: int) -> tuple[Any, ...]:
     chosen = [
         [sampler.choose(p, part) for part in range(4 if config.mosaic else 1)] for p in positions
     ]
-    fields = (np.array([[part[i] for part in row] for row in chosen]) for i in range(3))
+    fields = (np.array([[part[i] for part in row] for row in chosen]) for i in range(4))
     random = np.random.default_rng([config.seed, step, 2])
     return *fields, random.random((config.batch_size, 1 + augment.draws(4)), np.float32)
 
 
-def example(config: Config, data: Any, indices: Any, focus: Any, bounds: Any, uniform: Any) -> Any:
+def example(config: Config, data: Any, indices: Any, *drawn: Any) -> Any:
+    *framing, uniform = drawn
     parts = [
-        (jax.tree.map(lambda x, i=i: x[indices[i]], data), augment.Framing(focus[i], bounds[i]))
+        (
+            jax.tree.map(lambda x, i=i: x[indices[i]], data),
+            augment.Framing(*(x[i] for x in framing)),
+        )
         for i in range(len(indices))
     ]
     settings = augment.Settings.of(config)

@@ -7,7 +7,10 @@ from helpers import TINY, command, write_shapes
 from hypothesis import settings
 
 from yolo_rs import backend  # Before any test imports TensorFlow.
+from yolo_rs.errors import UserError
 from yolo_rs.inference import loading
+from yolo_rs.networks import pretrained
+from yolo_rs.networks.backbones import mobilenet
 from yolo_rs.training.job import train
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -40,6 +43,23 @@ def fitted(shapes, tmp_path_factory):
     """A run that has learnt `shapes`. Tests must not change it."""
     folder = tmp_path_factory.mktemp("runs") / "fitted"
     train(data=shapes, workdir=folder, steps=500, **TINY)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def imagenet():
+    """The light model's pretrained weights, which are fetched once."""
+    try:
+        return pretrained.find(mobilenet.hub_name())
+    except UserError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def light(shapes, imagenet, tmp_path_factory):
+    """A run of `fast` that has learnt `shapes`. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("runs") / "light"
+    train("fast", data=shapes, workdir=folder, steps=200, crop_size=96, batch_size=4)
     return folder
 
 

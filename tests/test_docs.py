@@ -24,6 +24,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Every training is cut down to this. Other tests show that the real networks learn.
 BRIEF = {"network": "yolov3_tiny", "width": 0.03, "anchors": "8x8,16x16", "steps": 1}
 BRIEF |= {"minutes": None, "image_size": 64, "object_size": 0, "precision": "float32"}
+BRIEF |= {"litert": False}
 BRIEF |= dict.fromkeys(("dense1", "dense2", "fourth_scale", "residual_heads"), False)
 SERVER = "http://localhost:8501/v1/models/demo"
 

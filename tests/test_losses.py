@@ -139,8 +139,9 @@ def test_the_fast_recipes_loss():
     raw[..., 4] = math.log(3)
     found = loss_of(raw, [BOX], loss="quality", ignore_iou=1)
     # The box's four nearest cells are all the one cell. Objectness is 3/4, and its target 1/3.
-    objectness = -math.log(3 / 4) / 3 - 2 * math.log(1 / 4) / 3 - math.log(1 / 4)
-    expected = [1.5 * 5 * (1 - 1 / 3 + 32 / 320), objectness, math.log(3)]
+    positive = (-math.log(3 / 4) / 3 - 2 * math.log(1 / 4) / 3) * ((3 / 4 - 1 / 3) ** 2 + 0.2)
+    negative = -math.log(1 / 4) * ((3 / 4) ** 2 + 0.2)
+    expected = [1.5 * 5 * (1 - 1 / 3 + 32 / 320), 24 * positive + negative, 3 * math.log(3)]
     assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
 
 
@@ -154,8 +155,8 @@ def test_the_fast_recipe_shares_an_object_among_its_positives_and_weighs_a_crowd
     weight, giou = 2**-0.35, 256 / 1792 - (48 * 48 - 1792) / (48 * 48)
     expected = [
         2 * weight * 1.5 * 5 * (1 - giou),
-        8 * weight * LN2 + 8 * LN2,
-        2 * weight * math.log(3),
+        2 * weight * 24 * LN2 * ((1 / 2 - 256 / 1792) ** 2 + 0.2) + 8 * LN2 * (1 / 4 + 0.2),
+        2 * weight * 3 * math.log(3),
     ]
     assert [float(found[term]) for term in losses.TERMS] == pytest.approx(expected, rel=1e-5)
 

@@ -48,7 +48,10 @@ def test_a_sliver_of_an_object_is_ignored():
 def test_a_third_of_a_turn_of_hue_makes_red_green():
     config = load_config(**UNAUGMENTED | {"hue": 1 / 3, "exposure": 2})
     pixel = augment.recolour(
-        np.float32([[[100, 0, 0]]]), np.float32([1, 0.5, 1]), augment.Settings.of(config)
+        np.float32([[[100, 0, 0]]]),
+        np.float32([1, 0.5, 1]),
+        np.zeros(5, np.float32),
+        augment.Settings.of(config),
     )
     assert pixel.numpy().tolist() == [[[0, 200, 0]]]
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -146,6 +147,7 @@ class Config(DataConfig):
     hue: float = option(0.02, "Turn hue by up to this share of the circle.", 0, 0.5)
     saturation: float = option(1.3, "Scale saturation by up to this factor, either way.", 1, 10)
     exposure: float = option(1.3, "Scale brightness by up to this factor, either way.", 1, 10)
+    sensor: float = option(0.0, "Vary sharpness, haze and white balance. 1 is usual.", 0, 1.5)
 
     # Detection.
     nms_iou: float = option(0.6, "NMS drops a box that overlaps a better one by more.", 0, 1)
@@ -155,6 +157,10 @@ class Config(DataConfig):
     cache_mb: int = option(2048, "Most memory for decoded training images.", 0)
     checkpoint_steps: int = option(1000, "Most updates between two checkpoints.", 1)
     checkpoint_minutes: float = option(5.0, "Most time between two checkpoints.", 0)
+    litert: bool = option(False, "Leave a LiteRT model in the run, which detection then uses.")
+
+    # No flag: each setting that the user gave, with the value that our preset has for it.
+    overridden: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -308,31 +314,32 @@ def _override(settings: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]
     return earlier | later
 
 
-def _read_flagfile(path: Path, depth: int = 0) -> dict[str, Any]:
+def _read_flagfile(path: Path, depth: int = 0) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """The setting of each line, and whether the line is in one of our presets."""
     if depth > MAX_INCLUDE_DEPTH:
         raise UserError(f"{path} is included over {MAX_INCLUDE_DEPTH} deep: remove the circle.")
-    settings: dict[str, Any] = {}
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    is_ours = path.resolve().is_relative_to(PRESETS.resolve())
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if not line or line.startswith(("#", "//")):
             continue
         # absl would resolve an include from the working directory, not from this file.
         if line.startswith("--flagfile="):
-            later = _read_flagfile(_find_flagfile(line.partition("=")[2], path.parent), depth + 1)
-        else:
-            try:
-                later, stray = options.parse(Config, [line])
-            except UserError as error:
-                raise UserError(f"{path}, line {number}: {error}") from None
-            if stray:
-                raise UserError(f"{path}, line {number}: write one --name=value on each line.")
-        settings = _override(settings, later)
-    return settings
+            included = _find_flagfile(line.partition("=")[2], path.parent)
+            yield from _read_flagfile(included, depth + 1)
+            continue
+        try:
+            setting, stray = options.parse(Config, [line])
+        except UserError as error:
+            raise UserError(f"{path}, line {number}: {error}") from None
+        if stray:
+            raise UserError(f"{path}, line {number}: write one --name=value on each line.")
+        yield is_ours, setting
 
 
-def load_config(config: str | os.PathLike[str] = "", **settings: Any) -> Config:
-    """The settings of a preset or flagfile, with keyword arguments over them."""
-    known = [field.name for field in dataclasses.fields(Config)]
+def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:
+    """Python's keywords, in the types that the flags have."""
+    known, settings = [field.name for field in options.flags_of(Config)], dict(settings)
     for name, value in settings.items():
         if name not in known:
             raise UserError(f"Unknown setting {name}.{suggest(name, known)}")
@@ -340,15 +347,36 @@ def load_config(config: str | os.PathLike[str] = "", **settings: Any) -> Config:
             settings[name] = os.fspath(value)
         elif name in ("classes", "drops", "bands"):
             settings[name] = tuple(value.split(",") if isinstance(value, str) else map(str, value))
-    name = os.fspath(config)
-    preset = _read_flagfile(_find_flagfile(name, Path())) if name else {}
-    if _override(preset, settings).get("init") == SHIPPED:
-        preset |= _read_flagfile(PRESETS / "parts/shipped_network.flags")
-    return Config(config=name, **_override(preset, settings))
+    return settings
+
+
+def load_config(config: str | os.PathLike[str] = "", **settings: Any) -> Config:
+    """The settings of a preset or flagfile, with keyword arguments over them."""
+    name, settings = os.fspath(config), _as_flags(settings)
+    lines = [*_read_flagfile(_find_flagfile(name, Path()))] if name else []
+    inits = [line["init"] for _, line in (*lines, (False, settings)) if "init" in line]
+    if inits[-1:] == [SHIPPED]:
+        lines += _read_flagfile(PRESETS / "parts/shipped_network.flags")
+    preset: dict[str, Any] = {}
+    final: dict[str, Any] = {}
+    given: set[str] = set()
+    for is_ours, line in (*lines, (False, settings)):
+        final = _override(final, line)
+        preset = _override(preset, line) if is_ours else preset
+        given = given - line.keys() if is_ours else given | line.keys()
+    overridden = {key: preset.get(key, getattr(Config, key)) for key in sorted(given)}
+    return Config(config=name, overridden=overridden, **final)
+
+
+def with_settings(config: Config, **settings: Any) -> Config:
+    """As if the user had also given these."""
+    settings = _as_flags(settings)
+    overridden = {name: getattr(config, name) for name in settings} | config.overridden
+    return Config(**_override(vars(config) | {"overridden": overridden}, settings))
 
 
 def as_flagfile(config: Config) -> str:
     """A flagfile that gives these settings."""
     settings = dataclasses.asdict(config)
-    del settings["config"], settings["workdir"]
+    del settings["config"], settings["workdir"], settings["overridden"]
     return "".join(options.as_flag(k, v) + "\n" for k, v in settings.items() if v is not None)

@@ -25,6 +25,11 @@ def option(
     )
 
 
+def flags_of(cls: Any) -> list[dataclasses.Field[Any]]:
+    """The fields that `option` made."""
+    return [field for field in dataclasses.fields(cls) if field.metadata]
+
+
 def _kind(field: dataclasses.Field[Any]) -> Any:
     """The field's type, less any `| None`."""
     parts = typing.get_args(field.type)
@@ -48,7 +53,7 @@ def _define(cls: Any) -> flags.FlagValues:
         float: flags.DEFINE_float,
         tuple[str, ...]: flags.DEFINE_list,
     }
-    for field in dataclasses.fields(cls):
+    for field in flags_of(cls):
         define = definers.get(_kind(field), flags.DEFINE_string)
         define(field.name, None, field.metadata["help"], flag_values=values, module_name=__name__)
     return values
@@ -77,7 +82,7 @@ class Checked:
     """A dataclass that holds each field to its type, choices and bounds."""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in flags_of(self):
             value, kind = getattr(self, field.name), _kind(field)
             low, high = field.metadata["low"], field.metadata["high"]
             if value is None and field.default is None:
@@ -106,7 +111,7 @@ def as_flag(name: str, value: Any) -> str:
 def describe(cls: Any) -> str:
     """Help text for the flags of `cls`."""
     lines = []
-    for field in dataclasses.fields(cls):
+    for field in flags_of(cls):
         shown = field.default not in (None, "", ()) or field.default == 0
         lines.append("  " + (as_flag(field.name, field.default) if shown else f"--{field.name}"))
         choices = f" One of: {', '.join(_choices(field))}." if _choices(field) else ""

@@ -38,8 +38,8 @@ def as_json(spec: ModelSpec, config: Config | None = None) -> str:
 def _config_in(stored: dict[str, Any]) -> Config:
     settings = dict(stored["settings"])
     settings |= {"whole": True} if stored["format_version"] == 1 else {}  # It had no chips.
-    name = settings.pop("config")
-    return dataclasses.replace(load_config(**settings), config=name)
+    name, overridden = settings.pop("config"), settings.pop("overridden", {})
+    return dataclasses.replace(load_config(**settings), config=name, overridden=overridden)
 
 
 def _spec_from_settings(stored: dict[str, Any]) -> ModelSpec:
@@ -93,6 +93,7 @@ class Run:
         self.split_file = self.folder / SPLIT_FILE
         self.best_weights = self.folder / "best.safetensors"
         self.final_weights = self.folder / "final.safetensors"
+        self.litert = self.folder / LITERT_FILE
         self.checkpoints = self.folder / "checkpoints"
         self.events = self.folder / "tensorboard"
         self.history_file = self.folder / "history.json"

@@ -48,8 +48,7 @@ def inference(config: Flags) -> None:
     with tempfile.TemporaryDirectory() as folder:
         random_darknet.write_weights(cfg, Path(folder, "random.weights"))
         opencv = cv2.dnn.readNetFromDarknet(str(cfg), f"{folder}/random.weights")
-        Path(folder, "int8").write_bytes(litert.convert(network, spec, [image]))
-        runners["int8"] = LiteRTRunner(Path(folder, "int8"), config.nms_iou)
+    runners["int8"] = LiteRTRunner(litert.convert(network, spec, [image]), config.nms_iou)
 
     def run_opencv() -> None:
         opencv.setInput(cv2.dnn.blobFromImage(image, 1 / 255))

@@ -16,7 +16,8 @@ from yolo_rs.imagery import bands, policy
 from yolo_rs.spec import Imagery
 
 MIN_INPUT, MAX_INPUT = 128, 1280
-# Chips show small objects at this size if --object_size does not say, but enlarge at most so much.
+# Chips show small objects at this size if --object_size does not say. Images are enlarged at most
+# so much.
 OBJECT_SIZE, MAX_SCALE = 24, 2.0
 # With one anchor a scale, a scale is meant for objects of about this many of its cells.
 _CELLS_PER_OBJECT = 4
@@ -82,7 +83,7 @@ def _with_image_size(config: Config, records: list[Record]) -> Config:
     shares = kmeans.input_sizes(records, 1024) / 1024
     size, small, large = _gain(shares, records, config.object_size, config.crop_size)
     native = np.median([max(record.size) for record in records])
-    size = 32 * round(float(np.clip(min(size, native), MIN_INPUT, MAX_INPUT)) / 32)
+    size = 32 * round(float(np.clip(min(size, MAX_SCALE * native), MIN_INPUT, MAX_INPUT)) / 32)
     console.say(
         f"Chose an input of {size} px, {size / native:.2f} times the images' scale. Small objects "
         f"are then {small * size:.0f} px, and large ones {large * size:.0f} px."

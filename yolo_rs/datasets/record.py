@@ -198,7 +198,7 @@ class Record:
     def at_input(self, image: Image, size: int) -> tuple[Array, Array]:
         """The pixels and boxes of a chip or a whole image, as the network sees them."""
         if self.cutout:
-            return sources.chip(image, self.cutout, size), self.boxes
+            return sources.chip(image, self.cutout, size), self.boxes * (size / self.size[0])
         view, georef = image.letterbox(size)
         return view.pixels, georef.to_input(self.boxes)
 

@@ -21,11 +21,17 @@ from yolo_rs.spec import ModelSpec
 CALIBRATION_IMAGES = 48
 
 
-def _samples(records: list[Record], spec: ModelSpec) -> list[Array]:
+def _is_input(record: Record, spec: ModelSpec) -> bool:
+    """Whether it is one of the network's inputs already, or else has to be cut into chips."""
+    is_chip = bool(record.cutout) and record.size == (spec.image_size,) * 2
+    return is_chip or record.presentation(spec).scale is None
+
+
+def samples(records: list[Record], spec: ModelSpec) -> list[Array]:
     """Images of every class, as the network sees them."""
     size, bands, squares = spec.image_size, policy.bands_for(spec), []
     chosen = [records[i] for i in pictures.varied(records, CALIBRATION_IMAGES)]
-    if large := [r for r in chosen if r.presentation(spec).scale is not None]:
+    if large := [r for r in chosen if not _is_input(r, spec)]:
         chosen = [record for record in chosen if record not in large]
         chosen += auto_settings.chips_of(large, spec.imagery, size)
     for record in (chosen[i] for i in pictures.varied(chosen, CALIBRATION_IMAGES)):
@@ -62,9 +68,9 @@ def export(model: files.PathLike | None, output: files.PathLike, data: str = "")
     train, val = _images(run, spec, data)
     from yolo_rs.exporting import litert  # TensorFlow takes seconds to import.
 
-    samples = _samples(train, spec)
-    console.say(f"Calibrating on {len(samples)} training images.")
-    version = litert.export(run.folder, output, samples)
+    squares = samples(train, spec)
+    console.say(f"Calibrating on {len(squares)} training images.")
+    version = litert.export(run.folder, output, squares)
     before, after = (
         scoring.score_model(load(m, "float32"), val, "") for m in (run.folder, version)
     )

@@ -48,15 +48,21 @@ def _require_shapes(shapes: Shapes | None, spec: ModelSpec, folder: Path) -> Non
 
 
 def _runner(folder: Path, spec: ModelSpec, precision: Precision) -> Runner:
-    in_int8 = folder == runs.SHIPPED_RUN and precision == "auto"
-    if (litert := runs.SHIPPED_INT8 if in_int8 else folder / runs.LITERT_FILE).is_file():
+    litert = runs.SHIPPED_INT8 if folder == runs.SHIPPED_RUN else folder / runs.LITERT_FILE
+    is_run = (folder / runs.RUN_FILE).is_file()
+    if litert.is_file() and (precision == "auto" or not is_run):
         from yolo_rs.inference.runners.litert import LiteRTRunner
 
-        runner = LiteRTRunner(runs.verified(spec, litert), spec.nms_iou)
+        try:
+            runner = LiteRTRunner(runs.verified(spec, litert).read_bytes(), spec.nms_iou)
+        except UserError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise UserError(f"{litert} does not load ({error}): export it again.") from None
         _require_shapes(runner.shapes, spec, folder)
         return runner
     with _building:
-        if not (folder / runs.RUN_FILE).is_file():
+        if not is_run:
             from yolo_rs.inference.runners.saved_model import SavedModelRunner
 
             saved = SavedModelRunner(runs.verified(spec, folder / "saved_model.pb").parent)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
+from yolo_rs import backend
 from yolo_rs.geometry.letterbox import PAD_VALUE
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.recipes.assignment import IGNORED
 
-VIEW_DRAWS, COLOUR_DRAWS, MOSAIC_DRAWS = 10, 3, 2
+VIEW_DRAWS, COLOUR_DRAWS, MOSAIC_DRAWS, SENSOR_DRAWS = 10, 3, 2, 6
 # With less of it in view, an object is ignored: it is neither a positive nor background.
 MIN_VISIBLE = 0.3
 
@@ -17,7 +18,6 @@ MIN_VISIBLE = 0.3
 class Settings(NamedTuple):
     """The flags of the same names, and the side of the images that come out."""
 
-    image_size: int
     train_size: int
     channels: int
     flips: str
@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     hue: float
     saturation: float
     exposure: float
+    sensor: float
 
     @classmethod
     def of(cls, config: object) -> "Settings":
@@ -39,21 +40,36 @@ class Sample(NamedTuple):
 
 
 class Framing(NamedTuple):
-    """Two boxes that place the view of an image."""
+    """What places the view of an image."""
 
     focus: Tensor  # The view holds this box, or else lies within it.
     bounds: Tensor  # The view stays inside this box, unless it is larger than the box.
+    detail: Tensor = 1.0  # The image's pixels for one of the network's input.
 
 
 def _either_way(limit: float, uniform: Tensor) -> Tensor:
     return ops.exp((2 * uniform - 1) * float(np.log(limit)))
 
 
+def _resample(image: Tensor, transform: Tensor, size: int) -> Tensor:
+    """Keras's output is as large as its input. TensorFlow can compute the corner that is kept."""
+    if not backend.ON_TENSORFLOW:
+        whole = ops.image.affine_transform(image, transform, "bilinear", "constant", PAD_VALUE)
+        return whole[:size, :size]
+    return backend.tf.raw_ops.ImageProjectiveTransformV3(
+        images=image[None],
+        transforms=transform[None],
+        output_shape=(size, size),
+        fill_value=float(PAD_VALUE),
+        interpolation="BILINEAR",
+    )[0]
+
+
 def view(sample: Sample, framing: Framing, uniform: Tensor, settings: Settings) -> Sample:
     """Crops, zooms, jitters, flips and turns in one resampling. Boxes are not clipped."""
-    size, (focus, bounds) = settings.train_size, framing
+    size, (focus, bounds, detail) = settings.train_size, framing
     # The window of the source that fills the output: where it starts and how far it reaches.
-    extent = size / _either_way(settings.zoom, uniform[0])
+    extent = size * detail / _either_way(settings.zoom, uniform[0])
     start = focus[:2] + (focus[2:] - extent - focus[:2]) * uniform[1:3]
     first, last = bounds[:2], bounds[2:] - extent
     start = ops.minimum(ops.maximum(start, ops.minimum(first, last)), ops.maximum(first, last))
@@ -68,18 +84,11 @@ def view(sample: Sample, framing: Framing, uniform: Tensor, settings: Settings) 
     )
     step, swap = extent / size, ops.cast(chosen[2], "float32")
 
-    # The resampler's output is as large as its input, so it gets only the part that can show.
-    side = min(settings.image_size, int(size * settings.zoom * (1 + 2 * settings.jitter)) + 4)
-    corner = ops.clip(ops.floor(start + (extent - side) / 2), 0, settings.image_size - side)
-    at = ops.cast(corner, "int32")
-    part = ops.slice(sample.image, (at[1], at[0], 0), (side, side, settings.channels))
-    # It counts from the centre of the first pixel, and boxes count from that pixel's corner.
-    shift = start - corner + (step - 1) / 2
+    # The resampler counts from the centre of the first pixel, and boxes from that pixel's corner.
+    shift = start + (step - 1) / 2
     across, down = step * (1 - swap), step * swap
     transform = ops.stack([across[0], down[0], shift[0], down[1], across[1], shift[1], 0.0, 0.0])
-    image = ops.image.affine_transform(
-        ops.cast(part, "float32"), transform, "bilinear", "constant", PAD_VALUE
-    )[:size, :size]
+    image = _resample(ops.cast(sample.image, "float32"), transform, size)
     corners = (ops.reshape(sample.boxes, (-1, 2, 2)) - start) / step
     corners = ops.where(chosen[2], ops.flip(corners, axis=2), corners)
     boxes = ops.concatenate([ops.min(corners, axis=1), ops.max(corners, axis=1)], axis=1)
@@ -118,8 +127,22 @@ def mosaic(samples: list[Sample], uniform: Tensor, size: int) -> Sample:
     )
 
 
-def recolour(image: Tensor, uniform: Tensor, settings: Settings) -> Tensor:
-    """Changes hue, saturation and exposure, as one matrix. Returns uint8."""
+def resharpen(image: Tensor, uniform: Tensor, settings: Settings) -> Tensor:
+    """Sharpens or softens. Resampling blurs, so without this no edge in training is sharp."""
+    size, depth = settings.train_size, settings.channels
+    rows = ops.reshape(image, (size, size * depth))
+    around = (
+        ops.concatenate([rows[:1], rows[:-1]])
+        + ops.concatenate([rows[1:], rows[-1:]])
+        + ops.concatenate([rows[:, :depth], rows[:, :-depth]], axis=1)
+        + ops.concatenate([rows[:, depth:], rows[:, -depth:]], axis=1)
+    )
+    blur = settings.sensor * (0.4 * uniform - 0.25)
+    return ops.reshape((1 - 4 * blur) * rows + blur * around, image.shape)
+
+
+def recolour(image: Tensor, uniform: Tensor, sensor: Tensor, settings: Settings) -> Tensor:
+    """Changes hue, saturation, exposure, haze and white balance in one pass. Gives uint8."""
     depth = settings.channels
     grey = np.full((depth, depth), 1 / depth, np.float32)
     chroma = np.eye(depth, dtype=np.float32) - grey
@@ -129,21 +152,28 @@ def recolour(image: Tensor, uniform: Tensor, settings: Settings) -> Tensor:
         chroma = ops.cos(angle) * chroma + ops.sin(angle) * quarter_turn
     matrix = _either_way(settings.saturation, uniform[1]) * chroma + grey
     matrix *= _either_way(settings.exposure, uniform[2])
+    haze, tint = (2 * sensor[:2] - 1) * settings.sensor, (2 * sensor[2:] - 1) * settings.sensor
+    contrast = 1 + 0.25 * haze[0]
+    matrix *= contrast * (1 + 0.05 * ops.take(tint, np.arange(depth) % 3))
     pixels = ops.matmul(ops.reshape(image, (-1, depth)), matrix)
-    return ops.reshape(ops.cast(ops.clip(pixels + 0.5, 0, 255), "uint8"), image.shape)
+    offset = (1 - contrast) * 110 + 15 * haze[1] + 0.5
+    return ops.reshape(ops.cast(ops.clip(pixels + offset, 0, 255), "uint8"), image.shape)
 
 
 def draws(images: int) -> int:
     """How many uniform numbers `augment` takes for this many images."""
-    return COLOUR_DRAWS + MOSAIC_DRAWS + images * VIEW_DRAWS
+    return COLOUR_DRAWS + MOSAIC_DRAWS + images * VIEW_DRAWS + SENSOR_DRAWS
 
 
 def augment(samples: list[tuple[Sample, Framing]], uniform: Tensor, settings: Settings) -> Sample:
     """One training image from one letterboxed image, or from four as a mosaic."""
-    size = settings.train_size
-    views = [view(*s, uniform[draws(i) : draws(i + 1)], settings) for i, s in enumerate(samples)]
+    size, first = settings.train_size, COLOUR_DRAWS + MOSAIC_DRAWS
+    views = [view(*s, uniform[first + i * VIEW_DRAWS :], settings) for i, s in enumerate(samples)]
     if len(views) == 1:
         result = clip(views[0], ops.convert_to_tensor([0, 0, size, size], "float32"))
     else:
-        result = mosaic(views, uniform[COLOUR_DRAWS : draws(0)], size)
-    return result._replace(image=recolour(result.image, uniform[:COLOUR_DRAWS], settings))
+        result = mosaic(views, uniform[COLOUR_DRAWS:first], size)
+    image, sensor = result.image, uniform[-SENSOR_DRAWS:]
+    if settings.sensor:
+        image = resharpen(image, sensor[0], settings)
+    return result._replace(image=recolour(image, uniform[:COLOUR_DRAWS], sensor[1:], settings))

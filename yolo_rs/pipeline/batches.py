@@ -32,13 +32,13 @@ def batches(
 
     `shard` is a worker's index and the number of workers. Each reads only its part of a batch.
     """
-    sampler, size = Sampler(records, config), config.image_size
+    sampler = Sampler(records, config)
     recipe, settings = recipes.of(config), augment.Settings.of(config)
     whole, own = config.batch_size, config.batch_size // shard[1]
 
     def draw(position: tf.Tensor, part: int) -> tuple[augment.Sample, augment.Framing]:
-        types = [tf.uint8, tf.float32, tf.int32, tf.float32, tf.float32]
-        shapes = [(size, size, config.channels), (None, 4), (None,), (4,), (4,)]
+        types = [tf.uint8, tf.float32, tf.int32, tf.float32, tf.float32, tf.float32]
+        shapes = [(sampler.size, sampler.size, config.channels), (None, 4), (None,), (4,), (4,), ()]
         fields = tf.numpy_function(sampler.draw, [position, part], types)
         fields = list(map(tf.ensure_shape, fields, shapes))
         return augment.Sample(*fields[:3]), augment.Framing(*fields[3:])

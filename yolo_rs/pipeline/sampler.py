@@ -4,7 +4,6 @@ import contextlib
 import functools
 import threading
 
-import cv2
 import numpy as np
 
 from yolo_rs.config import Config
@@ -18,9 +17,17 @@ from yolo_rs.recipes.assignment import CROWD_REGION, IGNORED
 
 # This share of crops is placed at random, so that the network also sees empty ground.
 RANDOM_CROPS = 0.2
-# Resampling a crop blurs it, and a network that never saw a sharp edge draws small boxes too
-# small. This filter takes out beforehand about what bilinear interpolation adds on average.
-_SHARPEN = np.array([-0.1, 1.2, -0.1])
+# Crops are cut from images this many times as fine as the input, where the files have that detail.
+# Most crops then shrink them, as detection does. Enlarged, they would be softer than what it sees.
+MOST_DETAIL = 1.3
+
+
+def _longest_side(record: Record) -> int:
+    """In its file's pixels."""
+    if not record.cutout:
+        return max(record.size)
+    left, top, right, bottom = record.cutout.window
+    return max(right - left, bottom - top)
 
 
 class Sampler:
@@ -28,7 +35,10 @@ class Sampler:
 
     def __init__(self, records: list[Record], config: Config) -> None:
         self.records, self._config = records, config
-        self.capacity = config.cache_mb * 2**20 // (config.channels * config.image_size**2)
+        finest = config.image_size * (MOST_DETAIL if config.crop_size else 1)
+        native = np.median([*map(_longest_side, records)])
+        self.size = int(np.clip(native, config.image_size, finest))  # Of the images it gives.
+        self.capacity = config.cache_mb * 2**20 // (config.channels * self.size**2)
         self._bands = Bands(tuple(map(int, config.bands)), config.stretch)
         # Every image comes as often as any other, so keeping the first beats keeping the latest.
         self.cache: dict[int, tuple[Array, Array, Array]] = {}
@@ -50,15 +60,13 @@ class Sampler:
         return int(self._order(epoch)[offset])
 
     def _sample(self, image: Image, record: Record) -> tuple[Array, Array, Array]:
-        pixels, boxes = record.at_input(image, self._config.image_size)
-        if self._config.crop_size:
-            pixels = cv2.sepFilter2D(pixels, -1, _SHARPEN, _SHARPEN)
+        pixels, boxes = record.at_input(image, self.size)
         others = np.where(record.kinds >= CROWD, CROWD_REGION, IGNORED)
         classes = np.where(record.kinds == NORMAL, record.classes, others).astype(np.int32)
         return pixels, boxes, classes
 
     def load(self, index: int) -> tuple[Array, Array, Array]:
-        """A record's image, boxes and classes at the network's input."""
+        """A record's image, boxes and classes, at `size`."""
         if index in self.cache:
             return self.cache[index]
         record = self.records[index]
@@ -71,9 +79,10 @@ class Sampler:
                 self.cache[index] = sample
         return sample
 
-    def choose(self, position: int, part: int) -> tuple[int, Array, Array]:
+    def choose(self, position: int, part: int) -> tuple[int, Array, Array, Array]:
         """A record's index and its `Framing`. Parts 1 to 3 complete a mosaic."""
-        config, size = self._config, self._config.image_size
+        config, size = self._config, self.size
+        detail = np.array(size / config.image_size, np.float32)
         random = np.random.default_rng([config.seed, int(position), int(part), 1])
         index = int(random.integers(len(self.records))) if part else self.index_at(position)
         wanted = None
@@ -84,16 +93,16 @@ class Sampler:
             wanted, index = self._pairs[chosen].tolist()
         if not config.crop_size:
             square = np.array([0, 0, size, size], np.float32)
-            return index, square, square
+            return index, square, square, detail
         record = self.records[index]
         layout = Letterbox.fit(*record.size, size)
         bounds = layout.to_input(np.array([0, 0, *record.size]))
         # Where objects are mostly in the middle of their image, a network would learn that.
-        bounds += config.shift * config.train_size * np.array([-1, -1, 1, 1], np.float32)
+        bounds += config.shift * config.train_size * detail * np.array([-1, -1, 1, 1], np.float32)
         if wanted is None:
-            return index, bounds, bounds
+            return index, bounds, bounds, detail
         own = record.boxes[(record.classes == wanted) & (record.kinds == NORMAL)]
-        return index, layout.to_input(random.choice(own)), bounds
+        return index, layout.to_input(random.choice(own)), bounds, detail
 
     def draw(self, position: int, part: int) -> tuple[Array, ...]:
         """The fields of a `Sample` and of its `Framing`."""

@@ -1,4 +1,8 @@
-"""The fast recipe: many positives for each box, GIoU, and objectness that predicts the IoU."""
+"""The fast recipe: many positives for each box, GIoU, and objectness that predicts the IoU.
+
+The objectness term is the quality focal loss (Li et al., 2020): cross-entropy with the IoU as its
+target, times the squared error, so that the many easy negatives count for little.
+"""
 
 import dataclasses
 
@@ -10,9 +14,18 @@ from yolo_rs.recipes.assignment import Targets
 from yolo_rs.recipes.box_losses import giou
 from yolo_rs.recipes.losses import Batch, Recipe, cross_entropy
 
-BOX_WEIGHT = 5.0
+# What one object weighs in each term, where one negative weighs 1.
+BOX_WEIGHT, OBJECT_WEIGHT, CLASS_WEIGHT = 5.0, 24.0, 3.0
+# Added to the focal factor. Without it, background keeps scores that NMS has to wade through.
+FOCAL_FLOOR = 0.2
 # In an image with n objects, each weighs n to the minus this power.
 CROWD_POWER = 0.35
+# The box term weighs a positive by its IoU to this power, as task-aligned assignment does.
+MERIT_POWER = 3
+
+
+def focal(target: Tensor, logit: Tensor) -> Tensor:
+    return cross_entropy(target, logit) * (ops.square(target - ops.sigmoid(logit)) + FOCAL_FLOOR)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,15 +43,17 @@ class Quality(Recipe):
 
     def terms(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         objects = ops.sum(ops.max(batch.weights, axis=2, keepdims=True), axis=1, keepdims=True)
-        weight = ops.maximum(objects, 1) ** -CROWD_POWER
-        # An object's box and class count once, shared among its positives.
+        # An object counts once, shared among its positives.
         shares = ops.maximum(ops.sum(batch.weights, axis=2, keepdims=True), 1)
-        box = BOX_WEIGHT * (1 - giou(batch.predicted, batch.truth))
-        objectness = batch.over_positives(
-            cross_entropy(batch.iou, batch.positives.objectness) * weight
-        )
+        weight = ops.maximum(objects, 1) ** -CROWD_POWER / shares
+        box = self.box_gain * BOX_WEIGHT * (1 - giou(batch.predicted, batch.truth))
+        # Of an object's positives, those that predict it best are the ones that NMS keeps.
+        merit = batch.weights * (batch.iou + 1e-3) ** MERIT_POWER
+        box *= merit * shares / (ops.sum(merit, axis=2, keepdims=True) + 1e-20)
+        objectness = OBJECT_WEIGHT * focal(batch.iou, batch.positives.objectness)
         return (
-            batch.over_positives(self.box_gain * box * weight / shares),
-            objectness + batch.over_negatives(ops.softplus(batch.all.objectness)),
-            batch.over_positives(batch.class_loss * weight / shares),
+            batch.over_positives(box * weight),
+            batch.over_positives(objectness * weight)
+            + batch.over_negatives(focal(0.0, batch.all.objectness)),
+            batch.over_positives(CLASS_WEIGHT * batch.class_loss * weight),
         )

@@ -8,6 +8,7 @@ import numpy as np
 from yolo_rs import console, runs
 from yolo_rs.backend import keras
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 from yolo_rs.networks import weights
 from yolo_rs.training.schedule import State
 
@@ -34,6 +35,13 @@ def save(folder: Path, model: keras.Model, optimizer: keras.Optimizer, state: St
         old.unlink()
 
 
+def _with_joined_moments(arrays: dict[str, Array]) -> dict[str, Array]:
+    """Up to format version 2, Adam's step and rate are followed by two moments for each weight."""
+    count = sum(name.startswith("optimizer/") for name in arrays)
+    moments = [arrays[f"optimizer/{i}"].ravel() for i in range(2, count)]
+    return arrays | {f"optimizer/{2 + i}": np.concatenate(moments[i::2]) for i in range(2)}
+
+
 def restore(folder: Path, model: keras.Model, optimizer: keras.Optimizer) -> State | None:
     """Loads the newest checkpoint that can be read. Returns nothing if there is none at all."""
     paths = _newest_first(folder)
@@ -45,7 +53,9 @@ def restore(folder: Path, model: keras.Model, optimizer: keras.Optimizer) -> Sta
                 raise
             console.say(f"{path} is damaged. Going back to the checkpoint before it.")
             continue
-        for name, variable in variables(model, optimizer).items():
+        wanted = variables(model, optimizer)
+        arrays = _with_joined_moments(arrays) if len(arrays) > len(wanted) else arrays
+        for name, variable in wanted.items():
             variable.assign(arrays[name])
         for damaged in paths[:number]:  # It would outrank the next ones, and push them out.
             damaged.unlink()

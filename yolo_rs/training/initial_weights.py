@@ -75,6 +75,7 @@ def begin(run: Run, job: Job, model: keras.Model, optimizer: keras.Optimizer) ->
         load_backbone(model, job.spec, config.pretrained)
     # In this order a kill never leaves a longer run marked as finished, or a stranger's folder.
     run.history_file.unlink(missing_ok=True)
+    run.litert.unlink(missing_ok=True)
     run.create(job.spec, config)
     history.write(job.history, run.split_file)
     return state or State()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rs import console, files, runs
-from yolo_rs.config import Config, load_config
+from yolo_rs.config import Config, load_config, with_settings
 from yolo_rs.errors import UserError
 from yolo_rs.training import cluster, resume
 from yolo_rs.training.job_plan import prepare
@@ -57,5 +57,5 @@ def train(config: Config | files.PathLike = "demo", **settings: Any) -> dict[str
     Keyword arguments are the command's flags: `train("rsod_dense", width=0.25, minutes=20)`.
     """
     if isinstance(config, Config):
-        return run_training(dataclasses.replace(config, **settings), time.monotonic())
+        return run_training(with_settings(config, **settings), time.monotonic())
     return run_training(load_config(config, **settings), time.monotonic())

@@ -7,6 +7,7 @@ from yolo_rs.config import Config
 from yolo_rs.datasets import Record, auto_settings, history, load_dataset, splits, summary
 from yolo_rs.errors import UserError
 from yolo_rs.spec import ModelSpec
+from yolo_rs.training import dependent_settings
 
 _SPLIT_SETTINGS = ("train_split", "val_split", "resplit", "train_share", "seed")
 
@@ -32,6 +33,7 @@ def _earlier(config: Config, run: runs.Run, begun: Config | None) -> history.His
 def prepare(config: Config) -> Job:
     run = runs.Run(config.run_folder)
     begun = run.config() if run.has_work() else None
+    config = dependent_settings.resolve(config, begun)
     dataset, earlier = load_dataset(config), _earlier(config, run, begun)
     dataset.require_images()
     split = splits.choose(dataset, config, earlier)

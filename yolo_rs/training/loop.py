@@ -193,7 +193,9 @@ class Loop:
         self._check_weights()
         found, speed = scoring.detect_all(self.detector, val)
         self._validation_seconds = len(val) / speed
-        scores = validation.record(self.run, state, val, found, lambda: weights.get_arrays(model))
+        scores = validation.record(
+            self.run, state, self.job, found, lambda: weights.get_arrays(model)
+        )
         if self.summaries:
             self.summaries.validation(scores, val, found, state.step)
         self._validated_at = self.budget.elapsed()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from yolo_rs import backend
@@ -12,7 +13,7 @@ from yolo_rs.networks.build import pretrained_layers
 from yolo_rs.networks.layers import Tensor
 
 # The rate's factor for a pretrained filter, times its RMS, and for a pretrained bias.
-_FILTER_RATE, _BIAS_RATE = 1.5, 0.1
+_FILTER_RATE, _BIAS_RATE = 1.0, 0.5
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 
 
@@ -45,35 +46,20 @@ def _sgd(
 
 @_for_each_shape
 def _adam(
-    state: Sequence[Tensor],
-    gradient: Tensor,
-    rate: Tensor,
-    step: Tensor,
-    pretrained: bool,
-    *limits: float,
-) -> Sequence[Tensor]:
-    weight, mean, square = state
-    if pretrained and len(weight.shape) == 4:
-        rate *= _FILTER_RATE * ops.sqrt(ops.mean(ops.square(weight), axis=(0, 1, 2)))
-    elif pretrained:
-        rate *= _BIAS_RATE
-    gradient, step = _decayed_and_clipped(gradient, weight, *limits), ops.cast(step, "float32") + 1
+    mean: Tensor, square: Tensor, gradient: Tensor, step: Tensor, limit: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The new moments, and the direction of the step."""
+    gradient *= limit / ops.maximum(ops.sqrt(ops.sum(ops.square(gradient))), limit)
     mean += (gradient - mean) * (1 - _BETA_1)
     square += (ops.square(gradient) - square) * (1 - _BETA_2)
-    rate *= ops.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step)
-    return weight - rate * mean / (ops.sqrt(square) + _EPSILON), mean, square
+    step = ops.cast(step, "float32") + 1
+    unbiased = ops.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step)
+    return mean, square, unbiased * mean / (ops.sqrt(square) + _EPSILON)
 
 
 def _read(variable: Tensor) -> Tensor:
     """Its value. Given a variable itself, a compiled function would be tied to that one."""
     return (backend.tf.convert_to_tensor if backend.ON_TENSORFLOW else ops.array)(variable)
-
-
-def _advance(
-    optimizer: keras.Optimizer, state: Sequence[Tensor], update: Callable[..., Any], *more: Any
-) -> None:
-    for variable, value in zip(state, update([*map(_read, state)], *more), strict=True):
-        optimizer.assign(variable, value)
 
 
 class DarknetSGD(keras.optimizers.SGD):
@@ -86,26 +72,55 @@ class DarknetSGD(keras.optimizers.SGD):
             step = _decayed_and_clipped(gradient, _read(variable), *self._limits)
             return super().update_step(step, variable, learning_rate)
         state = variable, self.momentums[self._get_variable_index(variable)]
-        _advance(self, state, _sgd, gradient, _read(learning_rate), self.momentum, *self._limits)
+        settings = _read(learning_rate), self.momentum, *self._limits
+        for old, new in zip(state, _sgd([*map(_read, state)], gradient, *settings), strict=True):
+            self.assign(old, new)
 
 
-class FineTuningAdam(keras.optimizers.Adam):
+class FineTuningAdam(keras.optimizers.Optimizer):
     """Adam, whose steps for a pretrained filter are in proportion to that filter's size.
 
     Adam moves every weight by about the rate. That suits fresh layers, and would erase pretrained
     ones, whose weights are small and differ in scale from filter to filter.
+
+    The moments of all weights are two long vectors. XLA then compiles one small program, and the
+    gradient is clipped as a whole.
     """
 
     def __init__(self, pretrained: list[keras.Variable], decay: float, clip_norm: float) -> None:
         super().__init__(0.0)
-        self._limits = decay, clip_norm
+        self._decay, self._limit = decay, clip_norm
         self._pretrained = {self._var_key(variable) for variable in pretrained}
 
-    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        index, old = self._get_variable_index(variable), self._var_key(variable) in self._pretrained
-        state = variable, self._momentums[index], self._velocities[index]
-        rate, step = _read(learning_rate), _read(self._iterations)
-        _advance(self, state, _adam, gradient, rate, step, old, *self._limits)
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self._ends = np.cumsum([np.prod(variable.shape) for variable in variables]).tolist()
+        self.moments = [self.add_variable(self._ends[-1:], name=n) for n in ("mean", "square")]
+
+    def _rate(self, variable: keras.Variable, rate: Tensor) -> Tensor:
+        if self._var_key(variable) not in self._pretrained:
+            return rate
+        if len(variable.shape) != 4:
+            return rate * _BIAS_RATE
+        # A depthwise kernel has its filters on the third axis.
+        within = (0, 1) if variable.shape[3] == 1 else (0, 1, 2)
+        return rate * _FILTER_RATE * ops.sqrt(ops.mean(ops.square(variable), within, keepdims=True))
+
+    def _backend_update_step(
+        self, gradients: list[Tensor], variables: list[keras.Variable], rate: Tensor
+    ) -> None:
+        def joined(tensors: list[Tensor]) -> Tensor:
+            return ops.concatenate([ops.reshape(x, (-1,)) for x in tensors])
+
+        gradient, rate = backend.summed_over_devices(joined(gradients)), _read(rate)
+        if self._decay:
+            gradient += self._decay * joined([w * float(len(w.shape) == 4) for w in variables])
+        state = *map(_read, self.moments), gradient, _read(self._iterations)
+        *moments, direction = _adam(*state, self._limit)
+        for old, new in zip(self.moments, moments, strict=True):
+            old.assign(new)
+        for variable, part in zip(variables, ops.split(direction, self._ends[:-1]), strict=True):
+            variable.assign_sub(ops.reshape(part, variable.shape) * self._rate(variable, rate))
 
 
 def make_optimizer(model: keras.Model, config: Config) -> keras.Optimizer:

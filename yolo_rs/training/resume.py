@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -12,17 +11,11 @@ from yolo_rs.config import Config
 from yolo_rs.datasets import history
 from yolo_rs.errors import UserError
 from yolo_rs.runs import Run, is_run
+from yolo_rs.training.dependent_settings import LENGTH, what_it_learns
 from yolo_rs.training.job_plan import Job
 
-# These say where and on what a run works, and not what it learns. The split is compared itself.
-_INCIDENTAL = {
-    "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
-    "train_share", "workdir", "precision", "cache_mb", "pretrained", "label_field", "aoi",
-    "unlabelled", "checkpoint_steps", "checkpoint_minutes",
-}  # fmt: skip
-_LENGTH = {"steps", "minutes"}
 # These may have to change for a stopped run to go on, after NaN or for lack of memory.
-_ADJUSTABLE = _LENGTH | {"learning_rate", "micro_batch", "clip_norm"}
+_ADJUSTABLE = LENGTH | {"learning_rate", "micro_batch", "clip_norm"}
 
 
 def check_place(config: Config) -> None:
@@ -74,10 +67,6 @@ def make_way_for_report(run: Run) -> None:
         )
 
 
-def what_it_learns(config: Config) -> dict[str, Any]:
-    return {name: value for name, value in vars(config).items() if name not in _INCIDENTAL}
-
-
 def is_finished(run: Run, job: Job) -> bool:
     """Compares a run that has work with what is now asked for, and refuses what differs."""
     stored, spec = run.spec(), job.spec
@@ -102,7 +91,7 @@ def is_finished(run: Run, job: Job) -> bool:
         for name in now
         if before[name] != now[name]
     }
-    longer = any((now[name] or 0) > (before[name] or float("inf")) for name in _LENGTH)
+    longer = any((now[name] or 0) > (before[name] or float("inf")) for name in LENGTH)
     finished = run.history_file.exists() and not longer
     if fixed := [text for name, text in changed.items() if finished or name not in _ADJUSTABLE]:
         raise refuse("; ".join(fixed[:4]))

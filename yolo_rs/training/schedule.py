@@ -7,6 +7,9 @@ import time
 
 from yolo_rs.config import Config
 
+# With --linear_decay, the rate holds until this share of the run is left.
+DECAY_SHARE = 0.7
+
 
 def learning_rate(config: Config, num_classes: int, progress: float) -> float:
     """The rate of the update that takes a run to `progress`, which goes from 0 to 1."""
@@ -14,7 +17,7 @@ def learning_rate(config: Config, num_classes: int, progress: float) -> float:
     warmth = (
         (step / config.warmup_steps) ** config.warmup_power if step < config.warmup_steps else 1
     )
-    decay = max(1 - progress, 0.01) if config.linear_decay else 1
+    decay = max(min((1 - progress) / DECAY_SHARE, 1), 0.01) if config.linear_decay else 1
     return (
         config.learning_rate
         * warmth

@@ -5,18 +5,17 @@ import gc
 import re
 import time
 
-from yolo_rs import backend, console, files, runs
+from yolo_rs import backend, console, runs
+from yolo_rs.architectures import NETWORKS
 from yolo_rs.backend import keras, tf
 from yolo_rs.errors import BadFile
-from yolo_rs.evaluation import scoring
-from yolo_rs.exporting.saved_model import export
-from yolo_rs.inference.detector import Detector
 from yolo_rs.inference.runners import Runner
 from yolo_rs.inference.runners.network import NetworkRunner
 from yolo_rs.networks import build, weights
 from yolo_rs.pipeline.batches import batches
-from yolo_rs.training import checkpoints, initial_weights, memory, resume, validation, workers
+from yolo_rs.training import checkpoints, initial_weights, memory, workers
 from yolo_rs.training.devices import Devices
+from yolo_rs.training.finishing import finish
 from yolo_rs.training.job_plan import Job
 from yolo_rs.training.loop import Loop
 from yolo_rs.training.schedule import State
@@ -26,14 +25,18 @@ from yolo_rs.training.summaries import Summaries
 
 def _build(devices: Devices, job: Job) -> TrainStep:
     config = job.config
-    precision = backend.choose_precision(config.precision)
+    on_cpu = config.precision == "auto" and not backend.GPUS
+    precision = backend.choose_precision(
+        NETWORKS[config.network].cpu_precision if on_cpu else config.precision
+    )
     keras.utils.set_random_seed(config.seed)
     with devices.strategy.scope():
         model = build.from_spec(job.spec, precision, bool(config.crop_size))
         update = TrainStep(model, config, devices.role.workers)
     memory.require(model, config, update.at_once)
     console.say(
-        f"Training {config.name} ({model.count_params():,} parameters) on {devices} in {precision}."
+        f"Training {config.name} ({config.network}, {model.count_params():,} parameters) on "
+        f"{devices} in {precision}."
     )
     return update
 
@@ -72,35 +75,6 @@ class _Engine:
         return self._update(images, targets, rate) | {"waited": waited}
 
 
-def _finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None:
-    """Scores the final weights as `evaluate` would, then reports on the best and exports them."""
-    val, final = job.split.val, runs.read_arrays(run.final_weights)[0]
-
-    def detect(network: keras.Model) -> tuple[list[scoring.Detections], float]:
-        runner = NetworkRunner.folded(network, job.spec, "auto")
-        return scoring.detect_all(Detector(runner, job.spec), val)
-
-    network = weights.load_network(run, final)
-    found, speed = detect(network)
-    if not any(entry["step"] == state.step and "map50" in entry for entry in state.history):
-        scores = validation.record(run, state, val, found, lambda: final)
-        summaries.validation(scores, val, found, state.step)
-    if state.best_step != state.step:
-        console.say(f"Scoring the best weights, those of step {state.best_step:,}.")
-        weights.transfer(run.weights(), network)
-        found, speed = detect(network)
-    summaries.flush()
-    gc.collect()  # Graphs hold cycles, and the export needs their memory.
-    console.say(f"SavedModel: {export(run.folder, run.export, network=network)}")
-    resume.make_way_for_report(run)
-    scoring.score_detections(
-        val, found, job.title, run.report, speed=speed, curves=state.history, notes=job.notes
-    )
-    console.say(f"Report: {run.report / 'report.html'}")
-    # This file comes last: it marks the run as finished.
-    files.write_json(run.history_file, state.history, indent=None)
-
-
 def lead(devices: Devices, job: Job, run: runs.Run, started: float) -> None:
     """Trains as the only worker, or as the chief."""
     workers.join(devices, job)
@@ -116,7 +90,7 @@ def lead(devices: Devices, job: Job, run: runs.Run, started: float) -> None:
             runs.write_arrays(run.final_weights, weights.get_arrays(update.model))
             del update, engine
             gc.collect()
-            _finish(job, run, state, summaries)
+            finish(job, run, state, summaries)
     devices.add([0])
     if stopped:
         raise KeyboardInterrupt

@@ -3,34 +3,43 @@
 from collections.abc import Callable
 
 from yolo_rs import console, runs
-from yolo_rs.datasets import Record
 from yolo_rs.evaluation import metrics, partition
 from yolo_rs.geometry import Array
 from yolo_rs.inference.detections import Detections
+from yolo_rs.training.job_plan import Job
 from yolo_rs.training.schedule import State
+
+
+def score(job: Job, found: list[Detections]) -> dict[str, float]:
+    """The figures of one validation, under their names in TensorBoard."""
+    names = job.spec.classes
+    matches = metrics.match(*partition.cut(job.split.val, found), len(names))
+    ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
+    by_class = {f"val_ap50/{n}": ap for n, ap in zip(names, ap50, strict=True) if ap is not None}
+    return {
+        "val/map50": metrics.mean(ap50) or 0.0,
+        "val/map75": metrics.mean(ap75) or 0.0,
+    } | by_class
 
 
 def record(
     run: runs.Run,
     state: State,
-    val: list[Record],
+    job: Job,
     found: list[Detections],
     weights: Callable[[], dict[str, Array]],
 ) -> dict[str, float]:
-    """Notes the scores of this step, and returns them under their names in TensorBoard."""
-    names = found[0].names
-    matches = metrics.match(*partition.cut(val, found), len(names))
-    ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
-    scores = {"map50": metrics.mean(ap50) or 0.0, "map75": metrics.mean(ap75) or 0.0}
-    state.history.append({"step": state.step, **scores})
+    """Notes and returns the scores of this step, and stores its weights if they are the best."""
+    scores = score(job, found)
+    map50, map75 = scores["val/map50"], scores["val/map75"]
+    state.history.append({"step": state.step, "map50": map50, "map75": map75})
     # mAP75 settles what mAP50 leaves nearly even.
-    if (merit := 0.9 * scores["map50"] + 0.1 * scores["map75"]) >= state.best:
+    if (merit := 0.9 * map50 + 0.1 * map75) >= state.best:
         state.best, state.best_step = merit, state.step
         runs.write_arrays(run.best_weights, weights(), {"merit": merit, "step": state.step})
     best = " (best so far)" if state.best_step == state.step else ""
-    console.say(f"Step {state.step:,}: val mAP50 {console.percent(scores['map50'])}{best}")
-    by_class = {f"val_ap50/{n}": ap for n, ap in zip(names, ap50, strict=True) if ap is not None}
-    return {f"val/{name}": score for name, score in scores.items()} | by_class
+    console.say(f"Step {state.step:,}: val mAP50 {console.percent(map50)}{best}")
+    return scores
 
 
 def recall_best(run: runs.Run, state: State) -> None:

@@ -5,7 +5,7 @@ import zlib
 from yolo_rs import console
 from yolo_rs.errors import UserError
 from yolo_rs.pipeline.batches import batches
-from yolo_rs.training import checkpoints, interrupts, resume
+from yolo_rs.training import checkpoints, dependent_settings, interrupts
 from yolo_rs.training.devices import Devices
 from yolo_rs.training.job_plan import Job
 from yolo_rs.training.loop import DONE
@@ -15,7 +15,7 @@ from yolo_rs.training.step import TrainStep
 def join(devices: Devices, job: Job, finished: bool = False) -> bool:
     """Checks that all were given the same job. Returns whether the chief has steps to take."""
     digests = [record.digest for record in job.split.train]
-    settings = resume.what_it_learns(job.config) | {"whole": None, "init": None}
+    settings = dependent_settings.what_it_learns(job.config) | {"whole": None, "init": None}
     own = zlib.crc32(f"{settings}{job.spec.classes}{digests}".encode())
     finished, chiefs = devices.from_chief([finished, own])
     if devices.add([own != chiefs])[0]:

@@ -4,12 +4,10 @@ import os
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import console, machine
-from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array, nms
 from yolo_rs.inference.runners import BATCH, Kept, Shapes
 
@@ -17,15 +15,10 @@ from yolo_rs.inference.runners import BATCH, Kept, Shapes
 class _Instance:
     """An interpreter, which serves one image at a time."""
 
-    def __init__(self, path: Path, threads: int) -> None:
-        try:
-            with console.without_native_logs():
-                self._interpreter = Interpreter(
-                    model_content=path.read_bytes(), num_threads=threads
-                )
-                self._interpreter.allocate_tensors()
-        except (ValueError, RuntimeError) as error:
-            raise UserError(f"{path} does not load ({error}): export it again.") from None
+    def __init__(self, content: bytes, threads: int) -> None:
+        with console.without_native_logs():
+            self._interpreter = Interpreter(model_content=content, num_threads=threads)
+            self._interpreter.allocate_tensors()
         self._input = self._interpreter.get_input_details()[0]["index"]
         outputs = self._interpreter.get_signature_runner().get_output_details()
         self._outputs = [outputs[name]["index"] for name in ("boxes", "scores")]
@@ -42,9 +35,9 @@ class _Instance:
 class _Interpreters:
     """One image gets every core. A batch gives each core its own images, which is faster still."""
 
-    def __init__(self, path: Path, iou: float) -> None:
-        self._path, self._iou, self._lock = path, iou, threading.Lock()
-        self.alone = _Instance(path, machine.cores())
+    def __init__(self, content: bytes, iou: float) -> None:
+        self._content, self._iou, self._lock = content, iou, threading.Lock()
+        self.alone = _Instance(content, machine.cores())
         self._workers = min(BATCH, machine.cores())
         self._pool: ThreadPoolExecutor | None = None
         self._free: queue.SimpleQueue[_Instance] = queue.SimpleQueue()
@@ -62,7 +55,7 @@ class _Interpreters:
                 return [self.alone(image, score, self._iou) for image in images]
             if not self._pool:
                 for _ in range(self._workers):
-                    self._free.put(_Instance(self._path, machine.cores() // self._workers))
+                    self._free.put(_Instance(self._content, machine.cores() // self._workers))
                 self._pool = ThreadPoolExecutor(self._workers)
         return list(self._pool.map(self._run, images, [score] * len(images)))
 
@@ -70,14 +63,14 @@ class _Interpreters:
 class LiteRTRunner:
     """It may be called from several threads, and in a process that was forked from its own."""
 
-    def __init__(self, path: Path, iou: float) -> None:
-        self._path, self._iou = path, iou
+    def __init__(self, content: bytes, iou: float) -> None:
+        self._content, self._iou = content, iou
         # A fork copies no threads. The parent's interpreters would wait for theirs for ever, even
         # to be deleted, so a child keeps them and makes its own.
-        self._by_process = {os.getpid(): _Interpreters(path, iou)}
+        self._by_process = {os.getpid(): _Interpreters(content, iou)}
         self.shapes = self._by_process[os.getpid()].alone.shapes
 
     def __call__(self, images: Array, score: float) -> list[Kept]:
         if os.getpid() not in self._by_process:
-            self._by_process[os.getpid()] = _Interpreters(self._path, self._iou)
+            self._by_process[os.getpid()] = _Interpreters(self._content, self._iou)
         return self._by_process[os.getpid()](images, score)

@@ -1,0 +1,71 @@
+"""Settings that the user did not give, and that follow those that they did give."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from yolo_rs import console, runs
+from yolo_rs.architectures import NETWORKS, SWITCHES
+from yolo_rs.config import Config, format_anchors
+
+# These say where and on what a run works, and not what it learns. The split is compared itself.
+_INCIDENTAL = {
+    "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
+    "train_share", "workdir", "precision", "cache_mb", "pretrained", "label_field", "aoi",
+    "unlabelled", "checkpoint_steps", "checkpoint_minutes", "litert", "overridden",
+}  # fmt: skip
+LENGTH = {"steps", "minutes"}
+
+
+def what_it_learns(config: Config) -> dict[str, Any]:
+    return {name: value for name, value in vars(config).items() if name not in _INCIDENTAL}
+
+
+def _follows(config: Config, dependent: str, cause: str) -> bool:
+    given = config.overridden
+    return cause in given and dependent not in given and given[cause] != getattr(config, cause)
+
+
+def _followers(config: Config) -> list[tuple[str, Any, str]]:
+    """Each setting that changes, with its new value and the flag that it follows."""
+    changes: list[tuple[str, Any, str]] = []
+    if _follows(config, "learning_rate", "batch_size"):
+        # The square root keeps the noise of an update as it was (Krizhevsky, 2014).
+        factor = (config.batch_size / config.overridden["batch_size"]) ** 0.5
+        changes.append(
+            ("learning_rate", float(f"{config.learning_rate * factor:.3g}"), "batch_size")
+        )
+    if _follows(config, "anchors", "image_size") and config.anchors != "auto":
+        anchors = np.multiply(
+            config.head.anchors, config.image_size / config.overridden["image_size"]
+        )
+        changes.append(("anchors", format_anchors(anchors.round(1)), "image_size"))
+    # A pretrained backbone is only a start, and --init is another.
+    if config.init and "network" not in config.overridden and NETWORKS[config.network].imagenet:
+        parent = runs.locate(config.init)
+        theirs = runs.Run(parent).config() if runs.is_run(parent) else config
+        for name in ("network", "width", *SWITCHES):
+            if name not in config.overridden and getattr(theirs, name) != getattr(config, name):
+                changes.append((name, getattr(theirs, name), "init"))
+    return changes
+
+
+def resolve(config: Config, begun: Config | None) -> Config:
+    """`begun` is the settings of the run that is to go on, if there is one.
+
+    Such a run keeps what the user gave neither then nor now, even if its preset has changed since.
+    """
+    changes = _followers(config)
+    kept: dict[str, Any] = {}
+    if begun and begun.name == config.name:
+        free = what_it_learns(begun).keys() - {*LENGTH, *config.overridden, *begun.overridden}
+        # `auto_settings.as_begun` restores what was chosen from the data.
+        free -= {"image_size", "object_size", "anchors", "bands", "stretch", "whole"}
+        kept = {name: getattr(begun, name) for name in free}
+        if "anchors" not in {*config.overridden, *begun.overridden} and config.anchors != "auto":
+            kept["anchors"] = begun.anchors
+    for name, value, cause in changes:
+        if name not in kept:
+            console.say(f"Using --{name}={value}, to go with --{cause}={getattr(config, cause)}.")
+    return dataclasses.replace(config, **{name: value for name, value, _ in changes} | kept)
