@@ -32,7 +32,7 @@ from yolo_rs.options import option
 from yolo_rs.pipeline import augment
 from yolo_rs.pipeline.sampler import Sampler
 from yolo_rs.recipes.assignment import IGNORED
-from yolo_rs.training import initial_weights, resume
+from yolo_rs.training import initial_weights, resume, validation
 from yolo_rs.training.job_plan import Job, prepare
 from yolo_rs.training.loop import Loop
 from yolo_rs.training.optimizers import make_optimizer
@@ -157,7 +157,9 @@ def _finish(loop: Loop) -> None:
     val, title = job.split.val, f"{job.title}: the final weights of a JAX run"
     found = loop.validate()
     with run.detections_file.open("w", encoding="utf-8", newline="") as file:
-        outputs.write_csv(zip((r.name for r in val), found, strict=True), job.spec.classes, file)
+        outputs.write_csv(zip((r.name for r in val), found, strict=True), job.spec, file)
+    if loop.state.best_step == loop.state.step:  # Thresholds are for the best weights.
+        run.create(validation.with_thresholds(job, found), job.config)
     resume.make_way_for_report(run)
     scores = scoring.score_detections(val, found, title, run.report, curves=curves, notes=job.notes)
     files.write_json(run.history_file, curves, indent=None)

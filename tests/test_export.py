@@ -14,7 +14,7 @@ from PIL import Image
 
 import yolo_rs
 from yolo_rs.config import load_config
-from yolo_rs.exporting import images, signatures
+from yolo_rs.exporting import graph_nms, images
 from yolo_rs.geometry import nms
 from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import photos, policy, sources
@@ -97,7 +97,7 @@ def test_the_graphs_nms_equals_the_detectors():
     random = np.random.default_rng(0)
     boxes = np.float32(np.tile(lattice(1000), (3, 1)) + random.normal(0, 1, (3000, 4)))
     scores = np.float32(random.permutation(6000).reshape(3000, 2) / 6000)
-    theirs = signatures.suppress(tf.constant(boxes), tf.constant(scores), 0.1, 0.6, 5000)
+    theirs = graph_nms.suppress(tf.constant(boxes), tf.constant(scores), 0.1, 0.6, 5000)
     for name, ours in zip(theirs, nms.select(boxes, scores, 0.1, 0.6), strict=True):
         np.testing.assert_array_equal(theirs[name], ours)
 

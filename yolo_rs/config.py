@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from yolo_rs import options
 from yolo_rs.architectures import HEADS_FOR_RECIPES, NETWORKS, SWITCHES, HeadForRecipe
@@ -29,7 +29,25 @@ Format = Literal[
     "vector",
 ]  # fmt: skip
 Unlabelled = Literal["auto", "background", "skip"]
+Shape = Literal["auto", "upright", "oriented", "point"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+class Radius(NamedTuple):
+    """How near a detected point must be to a labelled one."""
+
+    length: float
+    unit: str  # "m", or "px".
+
+    @classmethod
+    def parse(cls, text: str) -> "Radius":
+        match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(m|px)?\s*", text)
+        if not (match and float(match[1])):
+            raise UserError(f"--radius={text} is no distance: write 6m, or 10 for pixels.")
+        return cls(float(match[1]), match[2] or "px")
+
+    def __str__(self) -> str:
+        return f"{self.length:g} {self.unit}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +62,8 @@ class DataConfig(options.Checked):
         "auto", "What an image without labels is. `auto` is background where the layout says so."
     )
     classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
+    shape: Shape = option("auto", "What is learnt and scored. `auto` is what the labels are.")
+    radius: str = option("", "How near a point must be to count: 6m, or 10 for pixels.")
     train_split: str = option("", "Which of the data set's own splits to train on.")
     val_split: str = option("", "Which of the data set's own splits to validate on.")
     resplit: float | None = option(None, "Split afresh, with this share for training.", 0.01, 0.99)
@@ -68,6 +88,8 @@ class DataConfig(options.Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_imagery(self.bands, self.stretch, self.scale, self.whole)
+        if self.radius:
+            Radius.parse(self.radius)
 
     @property
     def channels(self) -> int:
@@ -193,7 +215,8 @@ class Config(DataConfig):
         count = (recipe.anchors_per_scale or network.anchors_per_scale) * len(strides)
         anchors = ((1.0, 1.0),) * count if self.anchors == "auto" else parse_anchors(self.anchors)
         scale_xy = (recipe.scale_xy,) * len(strides) if recipe.scale_xy else network.scale_xy
-        return Head(strides, anchors, scale_xy or (1.0,) * len(strides), network.softmax)
+        shape = "upright" if self.shape == "auto" else self.shape
+        return Head(strides, anchors, scale_xy or (1.0,) * len(strides), network.softmax, shape)
 
     def model_spec(self, classes: tuple[str, ...], imagery: Imagery | None = None) -> ModelSpec:
         """The model that these flags describe."""
@@ -209,6 +232,7 @@ class Config(DataConfig):
         return ModelSpec(
             classes, self.network, backbone, neck, self.head, self.image_size,
             tuple(map(int, self.bands)), self.stretch, self.nms_iou, imagery or Imagery(),
+            radius=self.radius,
         )  # fmt: skip
 
     @property
@@ -343,7 +367,9 @@ def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in known:
             raise UserError(f"Unknown setting {name}.{suggest(name, known)}")
-        if isinstance(value, os.PathLike):
+        if name == "radius":
+            settings[name] = str(value)
+        elif isinstance(value, os.PathLike):
             settings[name] = os.fspath(value)
         elif name in ("classes", "drops", "bands"):
             settings[name] = tuple(value.split(",") if isinstance(value, str) else map(str, value))

@@ -23,7 +23,9 @@ class Flags(ViewOptions):
     )
     output: str = option("", "A .csv or COCO .json file, or for a map a .gpkg or .geojson file.")
     draw: str = option("", "A folder for copies of the images with their boxes.")
-    score: float = option(0.25, "Keep detections that score above this.", 0, 1)
+    score: float | None = option(
+        None, "Keep detections that score above this. By default, the model's own thresholds.", 0, 1
+    )
     aoi: str = option("", "A vector file. Only the ground inside its polygons is searched.")
     precision: Precision = option("auto", "What a run computes in. float32 matches its export.")
 

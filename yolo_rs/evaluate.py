@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from yolo_rs import command
-from yolo_rs.config import Format, Precision, Unlabelled, ViewOptions
+from yolo_rs.config import Format, Precision, Shape, Unlabelled, ViewOptions
 from yolo_rs.options import option
 
 
@@ -23,7 +23,11 @@ class Flags(ViewOptions):
     data: str = option("", "The data set's folder or index file.")
     split: str = option("val", "One of the run's or the data set's splits, or all.")
     output: str = option("", "A folder for metrics.json, the report and its plots.")
-    score: float = option(0.25, "Where precision, recall and the leak rate are measured.", 0, 1)
+    score: float | None = option(
+        None, "Where precision, recall and counts are measured. By default, the model's own.", 0, 1
+    )
+    shape: Shape = option("auto", "What is scored. `auto` is what labels and detections both tell.")
+    radius: str = option("", "How near a point must be to count: 6m, or 10 for pixels.")
     classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
     format: Format = option("auto", "The layout of the labels.")
     unlabelled: Unlabelled = option(

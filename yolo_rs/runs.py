@@ -36,7 +36,7 @@ def as_json(spec: ModelSpec, config: Config | None = None) -> str:
 
 
 def _config_in(stored: dict[str, Any]) -> Config:
-    settings = dict(stored["settings"])
+    settings = {"shape": "upright"} | stored["settings"]  # Up to version 2 it was the only one.
     settings |= {"whole": True} if stored["format_version"] == 1 else {}  # It had no chips.
     name, overridden = settings.pop("config"), settings.pop("overridden", {})
     return dataclasses.replace(load_config(**settings), config=name, overridden=overridden)

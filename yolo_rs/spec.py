@@ -6,6 +6,9 @@
 import dataclasses
 from typing import Any, NamedTuple, TypeAlias
 
+# Where detections are cut off if neither the user nor the model says.
+DEFAULT_SCORE = 0.25
+
 Anchors: TypeAlias = tuple[tuple[float, float], ...]
 
 
@@ -24,6 +27,11 @@ class Head(NamedTuple):
     scale_xy: tuple[float, ...]  # How many cells wide the range of a predicted centre is.
     softmax: bool = False  # Over the classes. Otherwise each has its own sigmoid.
     shape: str = "upright"  # A module of `networks/heads`.
+
+    @property
+    def row_length(self) -> int:
+        """Numbers for one object: its upright box, and for the other shapes four corners."""
+        return 4 if self.shape == "upright" else 12
 
     @property
     def anchors_per_scale(self) -> int:
@@ -65,12 +73,21 @@ class ModelSpec:
     stretch: str
     nms_iou: float
     imagery: Imagery = Imagery()
+    # For each class, the score above which its count on the validation images came out right.
+    thresholds: tuple[float, ...] = ()
+    radius: str = ""  # Of a point model: how near a hit is, as --radius writes it.
     # The CRC-32 of files in the model's folder. A run's weights hold their own.
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def channels(self) -> int:
         return channels_for(self.bands)
+
+    def scores(self, given: float | None = None) -> tuple[float, ...]:
+        """For each class, what a detection must score above: `given`, or else the model's own."""
+        if given is None and self.thresholds:
+            return self.thresholds
+        return (DEFAULT_SCORE if given is None else given,) * len(self.classes)
 
     @property
     def takes_files(self) -> bool:
@@ -89,6 +106,9 @@ class ModelSpec:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":
         """Other keys are ignored. A wrong value raises TypeError, ValueError or KeyError."""
+        stored = {"thresholds": (), "radius": ""} | stored
+        if len(stored["thresholds"]) not in (0, len(stored["classes"])):
+            raise ValueError("`thresholds` has not one for each class")
         fields = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
         head = stored["head"] | {
             "strides": tuple(map(int, stored["head"]["strides"])),
@@ -101,4 +121,5 @@ class ModelSpec:
         fields |= {"head": Head(**head), "imagery": Imagery(**stored["imagery"])}
         fields |= {"classes": tuple(stored["classes"]), "bands": tuple(map(int, stored["bands"]))}
         fields |= {"image_size": int(stored["image_size"]), "nms_iou": float(stored["nms_iou"])}
+        fields |= {"thresholds": tuple(map(float, stored["thresholds"]))}
         return cls(**fields)

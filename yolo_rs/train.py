@@ -22,8 +22,10 @@ def _train(given: dict[str, Any], _: list[str]) -> None:
     from yolo_rs.evaluation import report
     from yolo_rs.training.job import run_training
 
-    if scores := run_training(config, started):
-        console.show(report.tables(scores)[0])
+    scores = run_training(config, started)
+    if "shape" in scores:  # A run that an earlier version finished has other figures.
+        for table in report.tables(scores)[: 2 if scores["points"] else 1]:
+            console.show(table)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

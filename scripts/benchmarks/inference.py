@@ -20,8 +20,9 @@ from yolo_rs.datasets import load_dataset
 from yolo_rs.datasets.catalog import KNOWN
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
-from yolo_rs.inference.detector import DEFAULT_LIMIT, DEFAULT_SCORE, SCORE_FLOOR, Detector
+from yolo_rs.inference.detector import DEFAULT_LIMIT, SCORE_FLOOR, Detector
 from yolo_rs.inference.runners import Runner
+from yolo_rs.spec import DEFAULT_SCORE
 
 
 def _val_images(config: Flags) -> list[str]:

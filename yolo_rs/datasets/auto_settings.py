@@ -11,7 +11,6 @@ from yolo_rs.datasets import kmeans
 from yolo_rs.datasets.record import LARGE_IMAGE, Record, are_large
 from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array
-from yolo_rs.geometry.upright import sides
 from yolo_rs.imagery import bands, policy
 from yolo_rs.spec import Imagery
 
@@ -111,9 +110,7 @@ def _in_chips(config: Config, records: list[Record]) -> Plan | None:
     known = [record.georef.resolution for record in records if record.georef]
     usual = float(np.median(known)) if len(known) == len(records) else None
     relative = Imagery(scale=1.0, resolution=usual)
-    sizes = np.concatenate(
-        [sides(r.boxes) * policy.trained_scale(relative, r.georef) for r in records]
-    )
+    sizes = np.concatenate([r.sides * policy.trained_scale(relative, r.georef) for r in records])
     gain, small, large = _gain(sizes, records, config.object_size or OBJECT_SIZE, config.train_size)
     scale = config.scale or round(min(float(gain), MAX_SCALE), 3)
     fits = scale * max(max(record.size) for record in records) <= (
@@ -207,13 +204,16 @@ def _one_for_each_scale(sizes: Array, strides: tuple[int, ...]) -> Array:
 
 def anchors(config: Config, sizes: Array) -> Array:
     """What --anchors=auto gives for boxes of these sizes."""
+    if config.shape == "point":
+        return np.full((len(config.head.anchors), 2), round(float(np.median(sizes)), 1))
     if config.head.anchors_per_scale == 1:
         return _one_for_each_scale(sizes, config.head.strides)
     return kmeans.cluster(sizes, len(config.head.anchors), config.seed)
 
 
 def with_anchors(config: Config, records: list[Record]) -> Config:
-    if config.anchors != "auto":
+    # A preset's anchors are for boxes.
+    if config.anchors != "auto" and (config.shape != "point" or "anchors" in config.overridden):
         return config
     sizes = kmeans.target_sizes(records, config.image_size)
     chosen = anchors(config, sizes)

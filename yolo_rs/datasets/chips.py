@@ -41,5 +41,7 @@ def cut(record: Record, scale: Array, size: int) -> list[Record]:
                     "outlines": _moved(part.outlines, window, gain),
                     "areas": None,
                 }
+                if part.corners is not None:
+                    moved["corners"] = (part.corners - window[:2]) * gain[:2]
                 chips.append(dataclasses.replace(part, size=(size, size), cutout=cutout, **moved))
     return chips

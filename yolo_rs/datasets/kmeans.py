@@ -5,7 +5,6 @@ import numpy as np
 from yolo_rs.datasets.record import IGNORED_REGION, NORMAL, Record
 from yolo_rs.geometry import Array
 from yolo_rs.geometry.letterbox import Letterbox
-from yolo_rs.geometry.upright import sides
 
 MAX_ROUNDS = 300
 # Clustering a larger, random sample would move no anchor by a useful amount.
@@ -16,7 +15,7 @@ def input_sizes(records: list[Record], image_size: int) -> Array:
     """The width and height of every box at the network's input, [boxes, 2]."""
     gains = [Letterbox.fit(*record.size, image_size).gain[:2] for record in records]
     gains_by_box = np.repeat(gains, [len(record.boxes) for record in records], axis=0)
-    sizes = sides(np.concatenate([record.boxes for record in records])) * gains_by_box
+    sizes = np.concatenate([record.sides for record in records]) * gains_by_box
     return sizes.astype(np.float32)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_rs import machine
 from yolo_rs.config import DataConfig
-from yolo_rs.datasets import catalog, readers, repairs, roles, text
+from yolo_rs.datasets import catalog, readers, repairs, roles, shapes, text
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.matching import is_background, split_in, stem
 from yolo_rs.datasets.record import IGNORED_REGION, Dataset, Entry, Listing, Record, class_indices
@@ -75,9 +75,10 @@ def _bounded(
 ) -> dict[str, Record]:
     """Only the ground that was labelled."""
     config, area = folder.config, labels.listing.area
-    if not (
-        area or config.aoi or (labels.layout == "vector" and config.unlabelled != "background")
-    ):
+    in_part = labels.layout == "vector" and config.unlabelled != "background"
+    if not (area or config.aoi or (in_part and not labels.listing.whole)):
+        for record in records.values() if in_part else ():
+            folder.notes.add("whole_tiles", record.name)
         return records
     from yolo_rs.datasets import regions  # Shapely and GDAL take a while to load.
     from yolo_rs.imagery.vectors import AreaOfInterest
@@ -98,19 +99,18 @@ def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
         )
     classes = tuple(dataset.classes[i] for i in dict.fromkeys(indices))
     mapping = np.array(class_indices(dataset.classes, classes), np.int32)
-    kept = {}
-    for record in dataset.records:
+
+    def chosen(record: Record) -> Record | None:
         objects = record.classes[record.kinds != IGNORED_REGION]
         others = int((mapping[objects] < 0).sum())
         if others == len(objects):
             dataset.notes.add("other_images", record.name)
-            continue
+            return None
         if others:
             dataset.notes["other_classes"][record.name] += others
-        kept[record] = record.with_classes(mapping)
-    splits = {name: [kept[r] for r in part if r in kept] for name, part in dataset.splits.items()}
-    splits = {name: part for name, part in splits.items() if part}
-    return dataclasses.replace(dataset, classes=classes, records=[*kept.values()], splits=splits)
+        return record.with_classes(mapping)
+
+    return dataclasses.replace(dataset.with_records(chosen), classes=classes)
 
 
 @machine.without_collection()
@@ -128,6 +128,7 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
     if layout != "yolo" and not any(in_pixels):
         raise UserError(f"The boxes in {where} are shares of the image: {layout} needs pixels.")
 
+    are_points = shapes.widen_points(folder, listing)
     named = listing.splits or _listed_splits(folder, listing)
     _add_backgrounds(folder, labels)
     classes, records = repairs.repair(folder, listing)
@@ -154,4 +155,8 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
         folder.notes,
         listing.ids,
     )
-    return _keep_classes(dataset, config.classes) if config.classes else dataset
+    dataset = _keep_classes(dataset, config.classes) if config.classes else dataset
+    found = (
+        "point" if are_points else "oriented" if shapes.are_oriented(dataset.records) else "upright"
+    )
+    return shapes.apply(dataset, found if config.shape == "auto" else config.shape, config.radius)

@@ -6,14 +6,15 @@ import functools
 import math
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from yolo_rs.config import Radius
 from yolo_rs.errors import BadFile, UserError
-from yolo_rs.geometry import Array
-from yolo_rs.geometry.upright import intersection
+from yolo_rs.geometry import Array, oriented, upright
 from yolo_rs.imagery import policy, sources
 from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, Header, Image, Outline, Window
@@ -53,6 +54,10 @@ class Label(NamedTuple):
             raise ValueError("an outline has no points, or one that is no number")
         (xmin, ymin), (xmax, ymax) = outline.min(axis=0).tolist(), outline.max(axis=0).tolist()
         return cls(name, xmin, ymin, xmax, ymax, kind, outline)
+
+    @property
+    def is_point(self) -> bool:
+        return self.outline is not None and len(self.outline) == 1
 
     @property
     def points(self) -> Array:
@@ -96,6 +101,8 @@ NOTE_TEXTS = {
     "clipped": "boxes over the image's edge, clipped",
     "reordered": "boxes with swapped corners, put in order",
     "no_area": "boxes with no area inside the image, dropped",
+    "points": "points among boxes, dropped (--shape=point keeps them, and the boxes' centres)",
+    "unturned": "upright boxes among oriented ones, taken as they are",
     "repeated": "boxes given twice, kept once",
     "on_nodata": "boxes that lie mostly where the scene has no data, dropped",
     "parts": "features of several parts, taken as one object for each part",
@@ -121,6 +128,7 @@ NOTE_TEXTS = {
     "unlistable": "folders that may not be listed, left out",
     "unsupported": "images in a format that is not read, left out",
     "bounded_by_labels": "scenes used only round their labels, for want of --aoi",
+    "whole_tiles": "tiles that each have their own label file, taken as labelled all over",
     "bounded_by_aoi": "scenes used only within the area of interest",
     "outside_aoi": "scenes outside the area of interest, left out",
     "unreadable": "unreadable images, left out",
@@ -146,6 +154,7 @@ class Listing:
     ids: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)  # See Dataset.
     scored: bool = False  # The boxes have scores, so a detector made them.
     area: "AreaOfInterest | None" = None  # The ground that was labelled, if the labels say.
+    whole: bool = False  # Vector labels cover their images all over.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -163,6 +172,21 @@ class Record:
     cutout: Cutout | None = None  # If only a part of the image counts.
     outlines: Array | None = None  # [n] objects: each box's `Label.outline`, never clipped.
     areas: Array | None = None  # [n]: each box's `Label.area`.
+    shape: str = "upright"  # What is learnt and scored.
+    corners: Array | None = None  # [n, 4, 2], unless that is upright. A point's are a square's.
+    radius: Radius | None = None  # For points.
+
+    @property
+    def rows(self) -> Array:
+        """The boxes, followed by their corners if they have any."""
+        if self.corners is None:
+            return self.boxes
+        return np.hstack([self.boxes, self.corners.reshape(-1, 8)], dtype=np.float32)
+
+    @property
+    def sides(self) -> Array:
+        """Of each object's own rectangle, [n, 2]."""
+        return upright.sides(self.boxes) if self.corners is None else oriented.sides(self.corners)
 
     @property
     def source(self) -> str | Cutout:
@@ -196,20 +220,20 @@ class Record:
             raise BadFile(self.image, str(error)) from None
 
     def at_input(self, image: Image, size: int) -> tuple[Array, Array]:
-        """The pixels and boxes of a chip or a whole image, as the network sees them."""
+        """The pixels and rows of a chip or a whole image, as the network sees them."""
         if self.cutout:
-            return sources.chip(image, self.cutout, size), self.boxes * (size / self.size[0])
+            return sources.chip(image, self.cutout, size), self.rows * (size / self.size[0])
         view, georef = image.letterbox(size)
-        return view.pixels, georef.to_input(self.boxes)
+        return view.pixels, georef.to_input(self.rows)
 
     def where(self, keep: Array) -> "Record":
-        per_box = ("boxes", "classes", "kinds", "outlines", "areas")
+        per_box = ("boxes", "classes", "kinds", "outlines", "areas", "corners")
         kept = {k: values[keep] for k in per_box if (values := getattr(self, k)) is not None}
         return dataclasses.replace(self, **kept)
 
     def touching(self, window: Window) -> "Record":
         """With only the boxes that reach into a window."""
-        return self.where(intersection(self.boxes, np.array([window]))[:, 0] > 0)
+        return self.where(upright.intersection(self.boxes, np.array([window]))[:, 0] > 0)
 
     def with_classes(self, mapping: Array) -> "Record":
         """Renumbers the classes, without the boxes whose class maps to -1."""
@@ -227,6 +251,21 @@ class Dataset:
     boxes_read: int  # Before repairs.
     notes: Notes
     ids: dict[tuple[str, str], str]  # COCO's: ("category", id) or (split, image id) to a name.
+
+    @property
+    def shape(self) -> str:
+        return self.records[0].shape
+
+    @property
+    def radius(self) -> Radius | None:
+        return self.records[0].radius
+
+    def with_records(self, change: Callable[[Record], Record | None]) -> "Dataset":
+        """With each record changed, or left out, in the splits too."""
+        kept = {old: new for old in self.records if (new := change(old))}
+        splits = {name: [kept[r] for r in part if r in kept] for name, part in self.splits.items()}
+        splits = {name: part for name, part in splits.items() if part}
+        return dataclasses.replace(self, records=[*kept.values()], splits=splits)
 
     @property
     def caveats(self) -> str:

@@ -33,8 +33,11 @@ def narrow(record: Record, outline: Outline) -> Record | None:
     window = outlines.window_of(outline)
     record = record.touching(window)
     shares = outlines.shares_inside(outline, record.boxes)
+    is_cut = shares < MIN_SHARE
+    if record.shape == "point":
+        is_cut = ~outlines.holds_centres(outline, record.rows)
     boxes = np.clip(record.boxes, window[:2] * 2, window[2:] * 2).astype(np.float32)
-    kinds = np.where((record.kinds == NORMAL) & (shares < MIN_SHARE), DIFFICULT, record.kinds)
+    kinds = np.where((record.kinds == NORMAL) & is_cut, DIFFICULT, record.kinds)
     cutout = Cutout(record.image, window, outline)
     return dataclasses.replace(record, boxes=boxes, kinds=kinds, cutout=cutout).where(shares > 0)
 

@@ -97,16 +97,19 @@ def _repair_boxes(
         if x1 < 0 or y1 < 0 or x2 > width or y2 > height:
             over = max(-x1, -y1, x2 - width, y2 - height)
             x1, y1, x2, y2 = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
-        key = (x1, y1, x2, y2, indices[name])
+        key: tuple[float, ...] = (x1, y1, x2, y2, indices[name])
+        is_point = outline is not None and len(outline) == 1
+        if outline is not None and len(outline) == 4:  # Two that cross have one upright box.
+            key += tuple(np.ravel(sorted(outline.tolist())))
         if x2 <= x1 or y2 <= y1:
             notes.add("no_area", file)
         elif key in rows:
             notes.add("repeated", file)
         else:
-            rows[key] = (*key, kind, area)
+            rows[key] = (*key[:5], kind, area)
             outlines.append(outline)
             outlined |= outline is not None
-            if over > _ROUNDING:
+            if over > _ROUNDING and not is_point:
                 notes.add("clipped", file)
     table = np.array([*rows.values()], np.float32).reshape(-1, 7)
     return table, as_objects(outlines) if outlined else None

@@ -14,8 +14,8 @@ from yolo_rs.datasets import text
 from yolo_rs.datasets.record import DIFFICULT, NORMAL, ONE_CLASS, Label
 from yolo_rs.errors import UserError
 
-# Each column's names, best first, in lower case without punctuation. A bare x and y are left
-# out: they are as often a centre as a corner.
+# Each column's names, best first, in lower case without punctuation. A bare x and y are only
+# ever a point: in a box, they are as often its centre as its corner.
 COLUMNS = {
     "image": "image imagepath imagename imagefile filename filepath file path img imageid",
     "label": "label labelname classname class categoryname category name classid labels",
@@ -25,6 +25,8 @@ COLUMNS = {
     "ymax": "ymax y2 bottom maxy",
     "width": "bboxwidth width w",
     "height": "bboxheight height h",
+    "x": "x pointx lon long lng longitude easting",
+    "y": "y pointy lat latitude northing",
     "score": "score confidence conf",
     "split": "split subset set",
     "difficult": "difficult",
@@ -33,7 +35,7 @@ COLUMNS = {
 }
 # The four corners of an oriented box.
 _CORNERS = [f"{axis}{number}" for number in range(1, 5) for axis in "xy"]
-_BOX = ("xmin", "ymin", "xmax", "ymax", "width", "height")
+_BOX = ("xmin", "ymin", "xmax", "ymax", "width", "height", "x", "y")
 _KNOWN_NAMES = {"", *" ".join(COLUMNS.values()).split(), *_CORNERS}
 MAX_TITLE_ROWS = 30
 csv.field_size_limit(2**24)  # A polygon may have many thousand points.
@@ -69,9 +71,18 @@ def _columns(header: list[str]) -> dict[str, int] | None:
     elif found.keys() >= {"xmin", "ymin", "xmax", "ymax"}:  # Width and height are the image's.
         found = {k: v for k, v in found.items() if k not in ("width", "height")}
     elif not found.keys() >= {"xmin", "ymin", "width", "height"}:
+        is_point = found.keys() >= {"x", "y"} and not found.keys() >= {"width", "height"}
+        if is_point and "wkt" not in found and not found.keys() & {"xmax", "ymax"}:
+            return others | {axis: found[axis] for axis in "xy"}
         return others if "wkt" in found else None
-    found.pop("wkt", None)  # Beside a box in pixels, it may be in any coordinates.
+    # Beside a box in pixels, these may be in any coordinates.
+    found = {column: index for column, index in found.items() if column not in ("wkt", "x", "y")}
     return found if "image" in found else None
+
+
+def has_shapes(columns: dict[str, int]) -> bool:
+    """Whether a table holds well-known text or points, which may be on the ground."""
+    return "wkt" in columns or "x" in columns
 
 
 def find_header(content: str) -> tuple[str, int, list[str], dict[str, int]] | None:
@@ -141,6 +152,10 @@ def _row(line: int, cells: dict[str, str], numeric: list[str], mark: str | None)
     if empty := [column for column in numeric if not cells[column]]:
         raise text.BadLine(f"{empty[0]} is empty")
     values = {column: _number(cells[column], mark) for column in numeric}
+    if "x" in values:
+        point = values["x"], values["y"]
+        cells["wkt"] = "POINT ({!r} {!r})".format(*point)
+        return Row(line, cells, [Label.around(name, point, kind)], score)
     if "x4" in values:
         return Row(line, cells, [Label.around(name, [values[c] for c in _CORNERS], kind)], score)
     if cells.get("angle") and _number(cells["angle"], mark):
@@ -159,11 +174,12 @@ def read_rows(path: str) -> list[Row]:
     if not (found := find_header(content)):
         raise UserError(
             f"{path} has no header that names the columns image, label, xmin, ymin, xmax and ymax, "
-            "or a column WKT: add or correct it."
+            "or x and y, or a column WKT: add or correct it."
         )
     delimiter, start, header, columns = found
     others = [cell.strip() for cell in header if _plain(cell) not in _KNOWN_NAMES]
-    if "label" not in columns and "wkt" not in columns and others:
+    may_be_features = has_shapes(columns)
+    if "label" not in columns and not may_be_features and others:
         raise UserError(
             f"{path} has no label column: if {others[0]} holds the class, name it label; if there "
             "is one class, add that column."
@@ -173,7 +189,7 @@ def read_rows(path: str) -> list[Row]:
     numeric = [c for c in columns if c in (*_BOX, *_CORNERS)]
     table, line = {}, start
     # A table of shapes may be map features, whose other fields count too.
-    named = {cell.strip(): i for i, cell in enumerate(header) if "wkt" in columns} | columns
+    named = {cell.strip(): i for i, cell in enumerate(header) if may_be_features} | columns
     try:
         for values in reader:
             line = start + reader.line_num

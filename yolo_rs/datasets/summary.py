@@ -50,6 +50,8 @@ def summarise(dataset: Dataset, split: Split | None, plan: Plan) -> dict[str, An
     shorter = kmeans.target_sizes(plan.shown(dataset.records), image_size).min(axis=1)
     return {
         "format": dataset.format,
+        "shape": dataset.shape,
+        "radius": dataset.radius and str(dataset.radius),
         "images": whole["images"],
         "boxes": whole["boxes"],
         "boxes_before_repairs": dataset.boxes_read,
@@ -92,6 +94,12 @@ def sentences(summary: dict[str, Any], examples: int = 3) -> list[str]:
         f"At {at_input['image_size']} px the median box's shorter side is "
         f"{at_input['median_shorter_side']} px.",
     ]
+    if summary["shape"] == "oriented":
+        lines.insert(1, "The boxes are oriented. --shape=upright takes their enclosing boxes.")
+    if summary["shape"] == "point":
+        lines.insert(
+            1, f"They stand for points, of which a hit is within {summary['radius']} (--radius)."
+        )
     if at_input["too_small"]:
         lines.append(f"Boxes under {TOO_SMALL} px, too small to find: {at_input['too_small']:,}.")
     if count := summary["difficult_or_crowd"]:

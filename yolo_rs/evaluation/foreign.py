@@ -12,26 +12,26 @@ from yolo_rs.datasets import Dataset, Record, spreadsheet, text
 from yolo_rs.datasets.history import whole_name
 from yolo_rs.datasets.matching import ImageIndex, Reference
 from yolo_rs.datasets.readers import coco
-from yolo_rs.datasets.record import class_indices
+from yolo_rs.datasets.record import Label, class_indices
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import oriented
 from yolo_rs.inference.detections import Detections
 
-# Image, label, score and box, as the file has them.
-_Row: TypeAlias = tuple[str, str, float, tuple[float, float, float, float]]
+Row: TypeAlias = tuple[str, Label, float]  # Image, object and score, as the file has them.
 _NAME_KEYS = ("category_name", "class_name", "label", "category")
 
 
-def _csv_rows(path: Path) -> Iterator[_Row]:
+def _csv_rows(path: Path) -> Iterator[Row]:
     for row in spreadsheet.read_rows(str(path)):
         for label in row.labels:
             if row.score is None or not (row.cells.get("label") and row.cells.get("image")):
                 raise UserError(
                     f"{path}, line {row.line}: a detection needs an image, a label and a score."
                 )
-            yield row.cells["image"], label.name, row.score, label[1:5]
+            yield row.cells["image"], label, row.score
 
 
-def _coco_rows(path: Path, dataset: Dataset, split: str) -> Iterator[_Row]:
+def _coco_rows(path: Path, dataset: Dataset, split: str) -> Iterator[Row]:
     """A whole COCO file names its images and classes. A bare list of results uses the data's."""
     content, number = text.read_json(str(path)), 0
     try:
@@ -52,7 +52,7 @@ def _coco_rows(path: Path, dataset: Dataset, split: str) -> Iterator[_Row]:
                 raise ValueError("the score is not a number")
             image = str(item.get("file_name") or images.get(image, image))
             label = label or (str(names[category]) if names else category)
-            yield image, label, score, coco.label_of(item, label)[1:5]
+            yield image, coco.label_of(item, label), score
     except KeyError as error:
         raise UserError(f"{path}, detection {number}: the key or id {error} is missing.") from None
     except (TypeError, ValueError, AttributeError) as error:
@@ -93,22 +93,42 @@ def _find_records(
     return {name: matches[reference] for name, reference in references.items()}
 
 
-def read(path: Path, dataset: Dataset, records: list[Record], split: str) -> list[Detections]:
-    """The detections for each of `records`, with the data set's class numbers."""
+def parse(path: Path, dataset: Dataset, split: str) -> list[Row]:
     is_json = path.suffix.lower() == ".json"
     rows = list(_coco_rows(path, dataset, split) if is_json else _csv_rows(path))
-    if rows and max(max(row[3]) for row in rows) <= 1.5:
+    if rows and max(max(label[1:5]) for _, label, _ in rows) <= 1.5:
         raise UserError(f"The boxes in {path} are shares of the image: write them in pixels.")
-    indices = _class_numbers(path, tuple({row[1]: None for row in rows}), dataset.classes)
+    return rows
+
+
+def shape_of(rows: list[Row]) -> str:
+    lengths = {0 if label.outline is None else len(label.outline) for _, label, _ in rows}
+    return "point" if lengths == {1} else "oriented" if lengths in ({4}, {5}) else "upright"
+
+
+def _numbers(label: Label, shape: str) -> list[float]:
+    (x1, x2), (y1, y2) = sorted(label[1:5:2]), sorted(label[2:5:2])
+    if shape == "upright":
+        return [x1, y1, x2, y2]
+    corners = np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
+    if shape == "oriented" and label.outline is not None:
+        corners = oriented.around(label.outline)
+    return oriented.as_rows(corners[None])[0].tolist()
+
+
+def by_record(
+    rows: list[Row], path: Path, dataset: Dataset, records: list[Record]
+) -> list[Detections]:
+    """The detections for each of `records`, with the data set's class numbers and shape."""
+    indices = _class_numbers(path, tuple({row[1].name: None for row in rows}), dataset.classes)
     # A record may be a block of one of the data set's.
-    by_record = {whole_name(record.name): list[tuple[float, ...]]() for record in records}
-    found, elsewhere = _find_records(path, {row[0] for row in rows}, dataset, {*by_record}), []
-    for image, label, score, (x1, y1, x2, y2) in rows:
-        if (name := found[image]) is None or name not in by_record:
+    tables = {whole_name(record.name): list[tuple[float, ...]]() for record in records}
+    found, elsewhere = _find_records(path, {row[0] for row in rows}, dataset, {*tables}), []
+    for image, label, score in rows:
+        if (name := found[image]) is None or name not in tables:
             elsewhere.append(image)
-        elif indices[label] >= 0:
-            box = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
-            by_record[name].append((*box, score, indices[label]))
+        elif indices[label.name] >= 0:
+            tables[name].append((score, indices[label.name], *_numbers(label, dataset.shape)))
     if elsewhere and len(elsewhere) == len(rows):
         raise UserError(
             f"No image in {path}, such as {elsewhere[0]}, is in the split: see --split."
@@ -119,11 +139,8 @@ def read(path: Path, dataset: Dataset, records: list[Record], split: str) -> lis
         )
     result = []
     for record in records:
-        table = np.array(by_record[whole_name(record.name)]).reshape(-1, 6)
-        boxes, classes = table[:, :4].astype(np.float32), table[:, 5].astype(int)
-        result.append(
-            Detections(boxes, table[:, 4], classes, dataset.classes, record.size).within(
-                record.cutout
-            )
-        )
+        table = np.array(tables[whole_name(record.name)]).reshape(-1, 2 + record.rows.shape[1])
+        columns = table[:, 2:].astype(np.float32), table[:, 0], table[:, 1].astype(int)
+        own = Detections(*columns, dataset.classes, record.size, record.georef, record.shape)
+        result.append(own.within(record.cutout))
     return result

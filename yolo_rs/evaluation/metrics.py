@@ -1,20 +1,26 @@
 """Matches detections to targets by Pascal VOC's rule, and gives the papers' measures."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from yolo_rs.datasets.record import CROWD, IGNORED_REGION, NORMAL, Record
+from yolo_rs.datasets.record import NORMAL, Record
+from yolo_rs.evaluation import overlaps
 from yolo_rs.geometry import Array
-from yolo_rs.geometry.upright import area, intersection, iou, size_class
+from yolo_rs.geometry.upright import size_class
 from yolo_rs.inference.detections import Detections
+
+# A threshold for all classes, or one for each.
+Scores: TypeAlias = float | tuple[float, ...]
+# A model's own thresholds stay between these, however poor its validation is.
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.05, 0.9
 
 
 class Boxes(NamedTuple):
     """The targets, or the detections, of all images."""
 
-    boxes: Array
+    boxes: Array  # Rows.
     images: Array
     classes: Array
     sizes: Array  # Indices into SIZE_NAMES.
@@ -35,7 +41,7 @@ def _gather(items: Sequence[Record | Detections], records: list[Record]) -> Boxe
     counts = [len(item.boxes) for item in items]
     sizes = [size_class(item.boxes, r.size) for item, r in zip(items, records, strict=True)]
     return Boxes(
-        np.concatenate([item.boxes for item in items]),
+        np.concatenate([item.rows for item in items]),
         np.repeat(np.arange(len(items)), counts),
         np.concatenate([item.classes for item in items]),
         np.concatenate(sizes),
@@ -51,14 +57,8 @@ def match(records: list[Record], detections: list[Detections], num_classes: int)
     for record, image in zip(records, detections, strict=True):
         rows = slice(start, start + len(image))
         if len(image) and len(record.boxes):
-            same = (image.classes[:, None] == record.classes) | (record.kinds == IGNORED_REGION)
-            crowd = record.kinds >= CROWD
-            overlaps = iou(image.boxes, record.boxes) * (same & ~crowd)
-            nearest[rows] = first_target + overlaps.argmax(axis=1)
-            overlap[rows] = overlaps.max(axis=1)
-            if crowd.any():
-                covered = intersection(image.boxes, record.boxes[crowd]) * same[:, crowd]
-                in_crowd[rows] = covered.max(axis=1) / np.maximum(area(image.boxes), 1e-9)
+            own, overlap[rows] = overlaps.nearest(record, image)
+            nearest[rows], in_crowd[rows] = first_target + own, overlaps.in_crowds(record, image)
         first_target, start = first_target + len(record.boxes), rows.stop
     order = np.argsort(-scores, kind="stable")
     counted = np.concatenate([record.kinds for record in records]) == NORMAL
@@ -117,12 +117,34 @@ def mean(values: Iterable[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def at_score(matches: Matches, score: float) -> dict[str, Any]:
-    """The measures of the detections above `score`, pooled over classes, at IoU 0.5."""
-    hits, false = (outcome & (matches.scores > score) for outcome in outcomes(matches))
+def above(matches: Matches, scores: Scores) -> Array:
+    return matches.scores > np.resize(scores, matches.num_classes)[matches.found.classes]
+
+
+def counting_thresholds(matches: Matches) -> tuple[float, ...]:
+    """For each class, the score above which there are as many detections as targets.
+
+    A class without targets gets the median of the others'.
+    """
+    hits, false = outcomes(matches)
+    totals = np.bincount(matches.targets.classes[matches.counted], minlength=matches.num_classes)
+    thresholds = np.full(matches.num_classes, np.nan)
+    for index in np.flatnonzero(totals):
+        scores = np.pad(
+            matches.scores[(hits | false) & (matches.found.classes == index)],
+            (0, totals[index] + 1),
+        )
+        thresholds[index] = scores[totals[index] - 1 : totals[index] + 1].mean()
+    thresholds[totals == 0] = np.nanmedian(thresholds)
+    return tuple(np.clip(thresholds, LOWEST_THRESHOLD, HIGHEST_THRESHOLD).round(4).tolist())
+
+
+def at_score(matches: Matches, score: Scores, iou: float = 0.5) -> dict[str, Any]:
+    """The measures of the detections above `score`, pooled over classes."""
+    hits, false = (outcome & above(matches, score) for outcome in outcomes(matches, iou))
     right, wrong, total = int(hits.sum()), int(false.sum()), int(matches.counted.sum())
     return {
-        "score": score,
+        "score": None if np.ptp(score) else float(np.max(score)),
         "hits": right,
         "false_alarms": wrong,
         "misses": total - right,
@@ -130,6 +152,7 @@ def at_score(matches: Matches, score: float) -> dict[str, Any]:
         "recall": right / max(total, 1),
         "f1": 2 * right / max(right + wrong + total, 1),
         "average_iou": float(matches.overlap[hits].sum()) / max(right + wrong, 1),
+        "count_error": (right + wrong - total) / max(total, 1),
         "leak_rate": (total - right) / max(total, 1),
     }
 
@@ -153,27 +176,21 @@ def best_f1(matches: Matches) -> dict[str, float] | None:
 
 
 def confusion(
-    records: list[Record], detections: list[Detections], num_classes: int, score: float
+    records: list[Record], detections: list[Detections], num_classes: int, iou: float = 0.5
 ) -> Array:
     """Counts by true class (row) and detected class (column). The last of each is background."""
     counts = np.zeros((num_classes + 1, num_classes + 1), int)
     for record, found in zip(records, detections, strict=True):
-        found = found.where(found.scores > score)
-        overlaps = iou(found.boxes, record.boxes)
-        crowd = record.kinds >= CROWD
-        shares = intersection(found.boxes, record.boxes[crowd]) / (
-            area(found.boxes)[:, None] + 1e-9
-        )
-        overlaps[:, crowd] = shares
-        free = record.kinds == NORMAL
-        excused = overlaps[:, ~free].max(axis=1, initial=0) >= 0.5
-        for i in np.argsort(-found.scores, kind="stable"):
-            near = np.flatnonzero(free & (overlaps[i] >= 0.5))
-            if len(near):
-                target = near[overlaps[i, near].argmax()]
-                free[target] = False
-                counts[record.classes[target], found.classes[i]] += 1
-            elif not excused[i]:
-                counts[-1, found.classes[i]] += 1
+        i, j, overlap = overlaps.pairs(record, found)
+        order = np.lexsort((-overlap, i, -found.scores[i]))
+        i, j = (side[order[overlap[order] >= iou]] for side in (i, j))
+        free, matched = record.kinds == NORMAL, np.zeros(len(found), bool)
+        excused = overlaps.in_crowds(record, found, any_class=True) >= iou
+        excused[i[~free[j]]] = True
+        for detection, target in zip(i.tolist(), j.tolist(), strict=True):
+            if free[target] and not matched[detection]:
+                free[target], matched[detection] = False, True
+                counts[record.classes[target], found.classes[detection]] += 1
+        np.add.at(counts[-1], found.classes[~matched & ~excused], 1)
         np.add.at(counts[:, -1], record.classes[free], 1)
     return counts

@@ -59,6 +59,7 @@ def cut(
     """The same boxes, in images small enough that time and memory grow only with their number."""
     pairs: list[tuple[Record, Detections]] = []
     for record, found in zip(records, detections, strict=True):
-        crowded = len(record.boxes) * len(found) > MAX_PAIRS
+        # The other shapes are matched through an R-tree.
+        crowded = record.shape == "upright" and len(record.boxes) * len(found) > MAX_PAIRS
         pairs += _halved(record, found, _homes(record, found)) if crowded else [(record, found)]
     return [record for record, _ in pairs], [found for _, found in pairs]

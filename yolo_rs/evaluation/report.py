@@ -17,29 +17,54 @@ FILES = (
 )  # fmt: skip
 
 
-def tables(scores: dict[str, Any]) -> list[Table]:
+def _at_score(scores: dict[str, Any]) -> str:
+    score = scores["at_score"]["score"]
+    return "at each class's threshold" if score is None else f"at score {score:g}"
+
+
+def _by_class(scores: dict[str, Any]) -> Table:
+    aps = (
+        {"AP": "ap50"}
+        if scores["points"]
+        else {"AP50": "ap50", "AP75": "ap75", "AP50-95": "ap50_95"}
+    )
+    classes = scores["classes"]
     rows = [
         [name, f"{row['targets']:,}" if row["targets"] else "no targets"]
-        + [percent(row[key]) for key in ("ap50", "ap75", "ap50_95")]
-        for name, row in scores["classes"].items()
+        + [percent(row[key]) for key in aps.values()]
+        + [f"{row['score']:.3g}", f"{row['found']:,}"]
+        for name, row in classes.items()
     ]
-    means = [percent(scores[key]) for key in ("map50", "map75", "map50_95")]
-    rows.append(["mAP", f"{sum(row['targets'] for row in scores['classes'].values()):,}", *means])
+    targets, found = (f"{sum(row[k] for row in classes.values()):,}" for k in ("targets", "found"))
+    rows.append(["mAP", targets, *(percent(scores[f"m{key}"]) for key in aps.values()), "", found])
+    how = {"upright": "", "oriented": ", as oriented boxes", "point": ", as points"}[
+        scores["shape"]
+    ]
+    title = f"{scores['title']}{how} ({counted(scores['images'], 'image')})"
+    return Table(title, ["Class", "Targets", *aps, "Threshold", "Found"], rows)
 
-    at, best = scores["at_score"], scores["best_f1"]
+
+def _measures(scores: dict[str, Any]) -> Table:
+    at, best, points = scores["at_score"], scores["best_f1"], scores["points"]
     named = {"Precision": "precision", "Recall": "recall", "F1": "f1"}
-    named |= {"Average IoU": "average_iou", "Leak rate": "leak_rate"}
-    more = [[f"mAP50, {size} objects", percent(ap)] for size, ap in scores["map50_by_size"].items()]
-    more += [[f"{name} at score {at['score']:g}", percent(at[key])] for name, key in named.items()]
+    rows = []
+    if not points:
+        named |= {"Average IoU": "average_iou", "Leak rate": "leak_rate"}
+        rows = [[f"mAP50, {k} objects", percent(ap)] for k, ap in scores["map50_by_size"].items()]
+    rows += [[f"{name} {_at_score(scores)}", percent(at[key])] for name, key in named.items()]
+    rows.append([f"Error of the count {_at_score(scores)}", f"{100 * at['count_error']:+.1f}"])
+    if points and points["rmse"] is not None:
+        rows.append([f"RMSE of the hits' distance, in {points['unit']}", f"{points['rmse']:.2f}"])
     if best:
-        more.append([f"Best F1, at score {best['score']:.3f}", percent(best["f1"])])
+        rows.append([f"Best F1, at score {best['score']:.3f}", percent(best["f1"])])
     if scores["frames_per_second"]:
-        more.append(["Frames a second, files to boxes", f"{scores['frames_per_second']:.1f}"])
-    title = f"{scores['title']} ({counted(scores['images'], 'image')})"
-    return [
-        Table(title, ["Class", "Targets", "AP50", "AP75", "AP50-95"], rows),
-        Table("The papers' measures", ["Measure", "Value"], more),
-    ]
+        rows.append(["Frames a second, files to boxes", f"{scores['frames_per_second']:.1f}"])
+    title = "Points within {radius:g} {unit}".format(**points) if points else "The papers' measures"
+    return Table(title, ["Measure", "Value"], rows)
+
+
+def tables(scores: dict[str, Any]) -> list[Table]:
+    return [_by_class(scores), _measures(scores)]
 
 
 def write(
@@ -52,12 +77,12 @@ def write(
 ) -> None:
     from yolo_rs.evaluation import plots  # Matplotlib is slow to import.
 
-    names, score = tuple(scores["classes"]), scores["at_score"]["score"]
+    names, score = tuple(scores["classes"]), tuple(c["score"] for c in scores["classes"].values())
     page = Page(folder, scores["title"])
     page.figures("metrics.json", scores)
     page.text(
-        "Figures are percentages. AP50 and AP75 are Pascal VOC's all-point AP; AP50-95 is COCO's. "
-        "A class without targets is left out of the means."
+        "Figures are percentages. AP50 and AP75 are Pascal VOC's all-point AP; AP50-95 is COCO's "
+        "for upright boxes. A class without targets is left out of the means."
     )
     by_class, more = tables(scores)
     page.table(by_class._replace(title=f"By class, on {counted(scores['images'], 'image')}"))
@@ -68,7 +93,7 @@ def write(
     page.plot("Precision and recall", "pr_curves.png", plots.precision_recall(matches, names))
     page.plot("F1 by score", "f1.png", plots.f1_by_score(matches))
     matrix = plots.confusion(np.array(scores["confusion"]), names)
-    page.plot(f"Confusion at score {score:g}", "confusion.png", matrix)
+    page.plot(f"Confusion {_at_score(scores)}", "confusion.png", matrix)
     if all(record.image for record in records):
         samples = pictures.beside_truth(records, detections, names, 8, 400, score)
         page.picture("Truth and detections", "samples.jpg", samples)

@@ -8,16 +8,27 @@ from typing import Any
 import numpy as np
 
 from yolo_rs import console, runs
-from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Unlabelled, ViewOptions
-from yolo_rs.datasets import Dataset, Record, history, load_dataset, splits, summary
+from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Shape, Unlabelled, ViewOptions
+from yolo_rs.datasets import Dataset, Record, history, load_dataset, shapes, splits, summary
 from yolo_rs.datasets.record import NORMAL, class_indices
 from yolo_rs.errors import BadFile, UserError
-from yolo_rs.evaluation import coco, foreign, metrics, page, partition, report
+from yolo_rs.evaluation import coco, foreign, metrics, page, partition, points, report
 from yolo_rs.files import PathLike
 from yolo_rs.geometry.upright import SIZE_NAMES
 from yolo_rs.inference.detections import Detections
-from yolo_rs.inference.detector import DEFAULT_SCORE, SCORE_FLOOR, Detector
+from yolo_rs.inference.detector import SCORE_FLOOR, Detector
 from yolo_rs.inference.loading import find_model, is_server, load
+from yolo_rs.spec import DEFAULT_SCORE
+
+
+def _over_thresholds(
+    records: list[Record], matches: metrics.Matches
+) -> tuple[dict[str, Any] | None, list[float | None]]:
+    """COCO's summary, and each class's AP over IoU 0.5 to 0.95. COCO has only upright boxes."""
+    if records[0].shape == "upright":
+        return coco.coco_figures(records, matches)
+    by_iou = (metrics.average_precisions(matches, iou / 100) for iou in range(50, 100, 5))
+    return None, [metrics.mean(own) for own in zip(*by_iou, strict=True)]
 
 
 def score_detections(
@@ -25,7 +36,7 @@ def score_detections(
     detections: list[Detections],
     title: str = "",
     output: Path | None = None,
-    score: float = DEFAULT_SCORE,
+    score: metrics.Scores = DEFAULT_SCORE,
     speed: float | None = None,
     curves: list[dict[str, float]] | None = None,
     notes: dict[str, Any] | None = None,
@@ -34,21 +45,28 @@ def score_detections(
     names, images = detections[0].names, len(records)
     records, detections = partition.cut(records, detections)
     matches = metrics.match(records, detections, len(names))
+    shape, thresholds = records[0].shape, np.resize(score, len(names)).tolist()
+    shown = [found.above(score) for found in detections]
     ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
-    coco_summary, ap50_95 = coco.coco_figures(records, matches)
+    coco_summary, ap50_95 = _over_thresholds(records, matches)
     targets = np.bincount(matches.targets.classes[matches.counted], minlength=len(names))
+    counted = np.logical_or(*metrics.outcomes(matches)) & metrics.above(matches, score)
+    counts = np.bincount(matches.found.classes[counted], minlength=len(names))
     scores = {
         "title": title,
+        "shape": shape,
         "images": images,
         "map50": metrics.mean(ap50) or 0.0,
         "map75": metrics.mean(ap75) or 0.0,
-        "map50_95": coco_summary["ap"] or 0.0,
+        "map50_95": metrics.mean(ap50_95) or 0.0,
         "classes": {
             name: {
                 "targets": int(targets[i]),
                 "ap50": ap50[i],
                 "ap75": ap75[i],
                 "ap50_95": ap50_95[i],
+                "score": thresholds[i],
+                "found": int(counts[i]),
             }
             for i, name in enumerate(names)
         },
@@ -58,8 +76,9 @@ def score_detections(
         },
         "at_score": metrics.at_score(matches, score),
         "best_f1": metrics.best_f1(matches),
-        "confusion": metrics.confusion(records, detections, len(names), score).tolist(),
+        "confusion": metrics.confusion(records, shown, len(names)).tolist(),
         "coco": coco_summary,
+        "points": points.figures(records, shown) if shape == "point" else None,
         "frames_per_second": speed,
         "notes": notes or {},
     }
@@ -92,14 +111,15 @@ def score_model(
     records: list[Record],
     title: str,
     output: Path | None = None,
-    score: float = DEFAULT_SCORE,
+    score: float | None = None,
     dataset: Dataset | None = None,
 ) -> dict[str, Any]:
     """The records must number their classes as the detector does.
 
     An image that the model cannot take is left out, and noted in the records' `dataset`.
     """
-    results, speed = _attempt_all(detector, records, score)
+    thresholds = detector.spec.scores(score)
+    results, speed = _attempt_all(detector, records, min(thresholds))
     by_record = dict(zip(records, results, strict=True))
     done = {record: found for record, found in by_record.items() if isinstance(found, Detections)}
     for record, result in by_record.items():
@@ -108,7 +128,9 @@ def score_model(
                 raise result
             dataset.notes.add("unreadable", f"{record.name} ({result.reason})")
     notes = _state_what_counts(dataset, [*done]) if dataset else None
-    return score_detections([*done], [*done.values()], title, output, score, speed, notes=notes)
+    return score_detections(
+        [*done], [*done.values()], title, output, thresholds, speed, notes=notes
+    )
 
 
 def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
@@ -157,6 +179,21 @@ def _state_what_counts(dataset: Dataset, records: list[Record]) -> dict[str, Any
     return notes
 
 
+def _in_common_shape(dataset: Dataset, source: DataConfig, found: str, radius: str = "") -> Dataset:
+    """Without --shape, labels and detections are compared in what both of them can tell."""
+    shape: str = source.shape
+    if shape == "auto":
+        is_oriented = found == "oriented" and shapes.has_outlines(dataset)
+        shape = (
+            "point"
+            if "point" in (found, dataset.shape)
+            else "oriented"
+            if is_oriented
+            else "upright"
+        )
+    return shapes.apply(dataset, shape, source.radius or radius)
+
+
 def evaluate(
     model: PathLike | None = None,
     data: PathLike = "",
@@ -164,7 +201,9 @@ def evaluate(
     output: PathLike | None = None,
     *,
     detections: PathLike | None = None,
-    score: float = DEFAULT_SCORE,
+    score: float | None = None,
+    shape: Shape = "auto",
+    radius: str | float = "",
     classes: tuple[str, ...] = (),
     format: Format = "auto",
     precision: Precision = "auto",
@@ -184,26 +223,29 @@ def evaluate(
     report_folder = Path(output).expanduser() if output else None
     if report_folder:
         page.require_replaceable(report_folder, report.FILES)
+    detector = None if detections else load(model, precision, shown)
     source = DataConfig(
         data=str(data), format=format, classes=tuple(classes), aoi=str(aoi),
-        label_field=label_field, unlabelled=unlabelled,
+        label_field=label_field, unlabelled=unlabelled, shape=shape, radius=str(radius),
     )  # fmt: skip
     dataset = load_dataset(_as_trained(source, folder))
+    given = foreign.parse(Path(detections), dataset, split) if detections else []
+    if detector:
+        dataset = _in_common_shape(dataset, source, detector.spec.head.shape, detector.spec.radius)
+    else:
+        dataset = _in_common_shape(dataset, source, foreign.shape_of(given))
     known = history.of_model(folder) if folder else None
     records, words = splits.for_scoring(dataset, split, known)
     words += dataset.caveats
-    if not (known or detections):
+    if not detector:
+        notes = _state_what_counts(dataset, records)
+        found = foreign.by_record(given, Path(detections or ""), dataset, records)
+        title, score = f"{detections} on {words}", DEFAULT_SCORE if score is None else score
+        return score_detections(records, found, title, report_folder, score, notes=notes)
+    if not known:
         console.say(
             "This model does not say which images trained it, so none is left out for that."
         )
-    if detections:
-        notes = _state_what_counts(dataset, records)
-        found, title = (
-            foreign.read(Path(detections), dataset, records, split),
-            f"{detections} on {words}",
-        )
-        return score_detections(records, found, title, report_folder, score, notes=notes)
     dataset.require_images()
-    detector = load(model, precision, shown)
     records, title = by_name(dataset, records, detector.classes), f"{model or SHIPPED} on {words}"
     return score_model(detector, records, title, report_folder, score, dataset)

@@ -46,7 +46,7 @@ def _images(run: runs.Run, spec: ModelSpec, data: str) -> tuple[list[Record], li
     own = {field.name: getattr(trained, field.name) for field in dataclasses.fields(DataConfig)}
     source = dataclasses.replace(DataConfig(**own), workdir=str(run.folder))
     if data:
-        source = DataConfig(data=data, label_field=source.label_field)
+        source = DataConfig(data=data, label_field=source.label_field, shape=source.shape)
     try:
         dataset = load_dataset(source)
     except UserError as error:

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import machine
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, oriented, upright
 
 # The share of an image's values, at each end, that a range leaves out from the start. It is
 # estimated from about this many of them.
@@ -47,14 +47,22 @@ def _outputs(content: bytes, samples: list[Array]) -> _Outputs:
     return [run(images=sample[None]) for sample in samples]
 
 
+def moved(boxes: Array, wanted: Array) -> Array:
+    """How far each of a network's boxes is from where it should be, in shares of its sides."""
+    if boxes.shape[1] == 5:  # Two numberings of one rectangle have the same upright box.
+        boxes, wanted = (oriented.as_rows(oriented.from_angles(b))[:, :4] for b in (boxes, wanted))
+    return (np.abs(boxes - wanted) / np.tile(upright.sides(wanted) + 1, 2)).sum(axis=1)
+
+
 def _error(outputs: _Outputs, wanted: _Outputs) -> float:
     """How far scores and likely boxes have moved. Each image counts alike, however crowded."""
     total = 0.0
     for ours, theirs in zip(outputs, wanted, strict=True):
         best, boxes = theirs["scores"][0].max(axis=1), theirs["boxes"][0]
-        moved = np.abs(ours["boxes"][0] - boxes) / np.tile(boxes[:, 2:] - boxes[:, :2] + 1, 2)
+        likely = best > 0.01
+        shifts = np.minimum(moved(ours["boxes"][0, likely], boxes[likely]), 1)
         scores = np.square(ours["scores"] - theirs["scores"]).sum()
-        total += (scores + best**2 @ np.minimum(moved.sum(axis=1), 1) ** 2) / (best @ best + 1)
+        total += (scores + best[likely] ** 2 @ shifts**2) / (best @ best + 1)
     return total
 
 

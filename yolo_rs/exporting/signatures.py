@@ -4,27 +4,33 @@ from collections.abc import Callable
 
 from yolo_rs import runs
 from yolo_rs.backend import tf
-from yolo_rs.exporting import images
+from yolo_rs.exporting import graph_nms, images
 from yolo_rs.spec import ModelSpec
 
 Outputs = dict[str, tf.Tensor]
 
 
-def suppress(boxes: tf.Tensor, scores: tf.Tensor, floor: float, iou: float, limit: int) -> Outputs:
-    """The twin of `geometry.nms.select`, with at most `limit` boxes of each class."""
-    likely = tf.where(tf.reduce_max(scores, axis=1) > floor)[:, 0]
-    boxes, scores = tf.gather(boxes, likely), tf.gather(scores, likely)
-    kept = []
-    for index, column in enumerate(tf.unstack(scores, axis=1)):
-        rows = tf.image.non_max_suppression(boxes, column, limit, iou, floor)
-        kept.append(tf.stack([rows, tf.fill(tf.shape(rows), index)], axis=1))
-    pairs = tf.concat(kept, axis=0)
-    pairs = tf.gather(pairs, tf.argsort(tf.gather_nd(scores, pairs), direction="DESCENDING"))
-    return {
-        "boxes": tf.gather(boxes, pairs[:, 0]),
-        "scores": tf.gather_nd(scores, pairs),
-        "classes": pairs[:, 1],
-    }
+# What each shape adds to the outputs.
+_MORE = {"upright": {}, "oriented": {"corners": tf.float32}, "point": {"points": tf.float32}}
+
+
+def _in_image(boxes: tf.Tensor, layout: tf.Tensor, shape: str) -> tuple[Outputs, tf.Tensor]:
+    """The twin of `Detections.in_image`. Also returns which boxes reach into the image."""
+    offset, gain, bounds = tf.unstack(layout)
+    if shape == "oriented":
+        corners = (graph_nms.corners_of(boxes) - offset[:2]) / gain[:2]
+        boxes = tf.concat([tf.reduce_min(corners, axis=1), tf.reduce_max(corners, axis=1)], axis=1)
+    else:
+        boxes = (boxes - offset) / gain
+    clipped = tf.clip_by_value(boxes, 0.0, bounds)
+    inside = tf.reduce_all(clipped[:, 2:] > clipped[:, :2], axis=1)
+    if shape == "point":
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        points = tf.clip_by_value(centres, 0.0, bounds[:2])
+        return {"boxes": boxes + tf.tile(points - centres, (1, 2)), "points": points}, inside
+    return {"boxes": boxes, "corners": corners} if shape == "oriented" else {
+        "boxes": clipped
+    }, inside
 
 
 def signatures(
@@ -39,13 +45,14 @@ def signatures(
         return square, tf.stack([tf.cast(tf.stack(part), tf.float32) for part in parts])
 
     def finish(item: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Outputs:
-        boxes, scores, (offset, gain, bounds) = item[0], item[1], tf.unstack(item[2])
+        boxes, scores, layout = item
         # One more than the limit shows whether any was cut off.
-        found = suppress(boxes, scores, floor, spec.nms_iou, limit + 1)
+        found = graph_nms.suppress(boxes, scores, floor, spec.nms_iou, limit + 1)
         cut_early = tf.reduce_any(tf.math.bincount(found["classes"]) > limit)
-        found["boxes"] = tf.clip_by_value((found["boxes"] - offset) / gain, 0.0, bounds)
+        placed, inside = _in_image(found["boxes"], layout, spec.head.shape)
+        found |= placed
         found["labels"] = tf.gather(tf.constant(spec.classes), found["classes"])
-        rows = tf.where(tf.reduce_all(found["boxes"][:, 2:] > found["boxes"][:, :2], axis=1))[:, 0]
+        rows = tf.where(inside)[:, 0]
         count = tf.minimum(tf.size(rows), limit)
         padded = {}
         for name, values in found.items():
@@ -65,6 +72,7 @@ def signatures(
             )
             types = {"boxes": tf.float32, "scores": tf.float32, "classes": tf.int32}
             types |= {"labels": tf.string, "num_detections": tf.int32, "truncated": tf.bool}
+            types |= _MORE[spec.head.shape]
             return tf.map_fn(finish, (*candidates(squares), layouts), fn_output_signature=types)
 
         return tf.function(detect, input_signature=[given], autograph=False)

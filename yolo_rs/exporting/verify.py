@@ -5,6 +5,7 @@ import numpy as np
 
 from yolo_rs.backend import keras
 from yolo_rs.errors import UserError
+from yolo_rs.exporting.ranges import moved
 from yolo_rs.geometry import Array, nms
 from yolo_rs.inference.runners import Kept
 from yolo_rs.networks import build
@@ -29,8 +30,7 @@ def check_candidates(network: keras.Model, spec: ModelSpec, boxes: Array, scores
     wanted_boxes, wanted_scores = (
         x.numpy() for x in build.candidates(network, spec, trial_image(spec))
     )
-    sides = np.tile(wanted_boxes[..., 2:] - wanted_boxes[..., :2], 2)
-    if not (np.abs(boxes - wanted_boxes) <= 0.5 + 0.02 * sides).all():
+    if not (moved(boxes[0], wanted_boxes[0]) <= 0.1).all():
         raise _differs("boxes")
     if not np.allclose(scores, wanted_scores, rtol=0.05, atol=1e-4):
         raise _differs("scores")
@@ -39,7 +39,7 @@ def check_candidates(network: keras.Model, spec: ModelSpec, boxes: Array, scores
 def check_kept(kept: Kept, boxes: Array, scores: Array, floor: float, spec: ModelSpec) -> None:
     """What a signature gave for the trial image, against our own NMS of those predictions."""
     ours = nms.select(boxes[0], scores[0], floor, spec.nms_iou)
-    inside = np.clip(ours[0], 0, spec.image_size)
+    inside = np.clip(ours[0][:, :4], 0, spec.image_size)
     best = ours[1][(inside[:, 2:] > inside[:, :2]).all(axis=1)][:1]
     if not np.allclose(kept[1][:1].sum(), best.sum(), atol=2 * floor + 1e-3):
         raise _differs("detections")

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, along
+from yolo_rs.geometry.upright import clipped
 
 PAD_VALUE = 127
 
@@ -66,9 +67,10 @@ class Letterbox(NamedTuple):
     def limit(self) -> list[Any]:
         return [self.source_width, self.source_height] * 2
 
-    def to_input(self, boxes: Array) -> Array:
-        return (boxes * self.gain + self.offset).astype(np.float32)
+    def to_input(self, rows: Array) -> Array:
+        return (rows * along(rows, self.gain) + along(rows, self.offset)).astype(np.float32)
 
-    def to_source(self, boxes: Array) -> Array:
-        """Boxes in the source image, clipped to it."""
-        return np.clip((boxes - self.offset) / self.gain, 0, self.limit).astype(np.float32)
+    def to_source(self, rows: Array) -> Array:
+        """Rows in the source image, with their upright boxes clipped to it."""
+        moved = (rows - along(rows, self.offset)) / along(rows, self.gain)
+        return clipped(moved, (0, 0, self.source_width, self.source_height)).astype(np.float32)

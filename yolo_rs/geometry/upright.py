@@ -11,7 +11,7 @@ SIZE_LIMITS = (0.0012, 0.005)
 
 def sides(boxes: Array) -> Array:
     """[n, 4] to width and height, [n, 2]."""
-    return boxes[:, 2:] - boxes[:, :2]
+    return boxes[:, 2:4] - boxes[:, :2]
 
 
 def corners(boxes: Array) -> Array:
@@ -26,7 +26,7 @@ def area(boxes: Array) -> Array:
 def common(a: Array, b: Array) -> Array:
     """The box that each row of `a` shares with the same row of `b`. It may have no area."""
     low = np.maximum(a[:, :2], b[:, :2])
-    return np.hstack([low, np.maximum(low, np.minimum(a[:, 2:], b[:, 2:]))])
+    return np.hstack([low, np.maximum(low, np.minimum(a[:, 2:4], b[:, 2:4]))])
 
 
 def paired_iou(a: Array, b: Array) -> Array:
@@ -67,12 +67,22 @@ class BoxIndex:
         inset = sides(boxes) * (0.499 * self._least_iou)
         return shapely.box(*(boxes + np.hstack([inset, -inset])).T)
 
-    def near(self, others: Array) -> tuple[Array, Array, Array]:
-        """For each such pair: its row in `others`, its row in the index, and the IoU."""
-        theirs, ours = self._tree.query(self._shrunk(others))
+    def near(self, others: Array, among: Array | None = None) -> tuple[Array, Array, Array]:
+        """For each such pair: its row in `others`, its row in the index, and the IoU.
+
+        `among` says which rows of the index count.
+        """
+        pairs = self._tree.query(self._shrunk(others))
+        theirs, ours = pairs if among is None else pairs[:, among[pairs[1]]]
         overlaps = paired_iou(others[theirs], self._boxes[ours])
         near = overlaps > self._least_iou
         return theirs[near], ours[near], overlaps[near]
+
+
+def clipped(rows: Array, window: Array | tuple[float, ...]) -> Array:
+    """Rows whose upright box is clipped to a window, or each to its own. Corners stay."""
+    low, high = np.split(np.asarray(window), 2, axis=-1)
+    return np.hstack([np.clip(rows[:, :4], np.tile(low, 2), np.tile(high, 2)), rows[:, 4:]])
 
 
 def size_class(boxes: Array, image_size: tuple[int, int]) -> Array:

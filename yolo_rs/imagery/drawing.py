@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from yolo_rs import receipts
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, centres
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.sources import open_image
 
@@ -45,8 +45,9 @@ def draw(
     scores: Array | None = None,
     title: str = "",
     size: int | None = None,
+    shape: str = "upright",
 ) -> Array:
-    """A copy of `image` with its boxes. With `size`, it is first letterboxed to that square."""
+    """A copy of `image` with its objects. With `size`, it is first letterboxed to that square."""
     if size:
         (image, _), layout = open_image(image, Bands()).letterbox(size)
         boxes = layout.to_input(boxes)
@@ -56,7 +57,14 @@ def draw(
     for i in reversed(range(len(boxes))):
         x, y = boxes[i, :2]
         colour = COLOURS[classes[i] % len(COLOURS)]
-        pen.rectangle(boxes[i].tolist(), outline=colour, width=line)
+        if shape == "point":
+            pen.circle(centres(boxes[[i]])[0].tolist(), 2 + line, colour, "black")
+            continue
+        if shape == "oriented":
+            pen.line(np.resize(boxes[i, 4:], 10).tolist(), colour, line)
+            x, y = min(boxes[i, 4:].reshape(4, 2).tolist(), key=lambda corner: corner[1])
+        else:
+            pen.rectangle(boxes[i, :4].tolist(), outline=colour, width=line)
         if len(boxes) <= MAX_CAPTIONS * min(1, max(picture.size) / 1000) ** 2:
             text = " ".join(names[classes[i]].split()) + (
                 "" if scores is None else f" {scores[i]:.2f}"

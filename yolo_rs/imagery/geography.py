@@ -19,6 +19,7 @@ from yolo_rs.geometry.upright import corners
 
 WGS84 = "EPSG:4326"
 _EARTH_CENTRED = "EPSG:4978"
+_SQUARED_AXIS_RATIO = 0.99330562  # Of the WGS 84 ellipsoid.
 
 
 def reproject(points: Array, source: CRS | str, target: CRS | str) -> Array:
@@ -83,16 +84,25 @@ class Georeference:
             points[:, 0] %= 360
         return shapely.make_valid(shapely.set_coordinates(outline, points))
 
-    def metres(self, boxes: Array) -> Array:
-        """The width and height of each box on the ground, [n, 2]. No projection distorts them."""
-        points = self.to_ground(corners(boxes)[:, [0, 1, 3]], _EARTH_CENTRED)
-        return np.linalg.norm(points[:, 1:] - points[:, :1], axis=-1)
+    def edges(self, rectangles: Array) -> Array:
+        """Two neighbouring edges of each, in metres east and north: [n, 2 edges, 2].
+
+        No projection distorts them.
+        """
+        if not len(rectangles):
+            return np.zeros((0, 2, 2))
+        points = self.to_ground(rectangles[:, [0, 1, 3]].astype(float), _EARTH_CENTRED)
+        up = points[:, 0] / (1, 1, _SQUARED_AXIS_RATIO)
+        east = np.cross((0, 0, 1), up)
+        compass = np.stack([east, np.cross(up, east)], axis=2)
+        compass /= np.linalg.norm(compass, axis=1, keepdims=True)
+        return (points[:, 1:] - points[:, :1]) @ compass
 
     @functools.cached_property
     def pixel_size(self) -> Array:
         """The width and height of the middle pixel, in metres."""
         x, y = np.divide(self.size, 2)
-        return self.metres(np.array([[x, y, x + 1, y + 1]]))[0]
+        return np.linalg.norm(self.edges(corners(np.array([[x, y, x + 1, y + 1]])))[0], axis=1)
 
     @property
     def resolution(self) -> float:

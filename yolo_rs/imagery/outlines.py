@@ -5,7 +5,7 @@ import rasterio.features
 import shapely
 from rasterio import Affine
 
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, centres
 from yolo_rs.geometry.upright import area
 from yolo_rs.imagery.image import Outline, Window
 
@@ -30,7 +30,7 @@ def shares_inside(outline: Outline, boxes: Array) -> Array:
 
 
 def holds_centres(outline: Outline, boxes: Array) -> Array:
-    return shapely.intersects_xy(outline, (boxes[:, :2] + boxes[:, 2:]) / 2)
+    return shapely.intersects_xy(outline, centres(boxes))
 
 
 def mask(outline: Outline, window: Window, size: int) -> Array | None:

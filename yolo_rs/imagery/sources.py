@@ -11,7 +11,7 @@ import numpy as np
 from yolo_rs import files
 from yolo_rs.errors import BadFile
 from yolo_rs.files import PathLike
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, along
 from yolo_rs.geometry.letterbox import PAD_VALUE, Letterbox
 from yolo_rs.imagery import bands as rules
 from yolo_rs.imagery import decoded, photos, stretching
@@ -171,4 +171,4 @@ def glance(
         width, height = right - left, bottom - top
         layout = Letterbox.fit(width, height, min(longest, max(width, height)))
         pixels = image.read((left, top, right, bottom), layout.width, layout.height).pixels
-    return pixels, (boxes - [left, top, left, top]) * layout.gain
+    return pixels, (boxes - along(boxes, (left, top))) * along(boxes, layout.gain)

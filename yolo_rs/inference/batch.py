@@ -18,6 +18,7 @@ from yolo_rs.imagery.sources import Source
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
 from yolo_rs.inference.outputs import WRITERS, Results
+from yolo_rs.spec import ModelSpec
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
@@ -129,29 +130,32 @@ def on_the_ground(images: Inputs, needed_by: str, aoi: str) -> Inputs:
 def _draw(image: str, found: Detections, path: Path) -> None:
     longest = max(found.image_size)
     pixels, boxes = sources.glance(
-        image, found.boxes, longest if longest <= 2 * OVERVIEW else OVERVIEW, revisited=False
+        image, found.rows, longest if longest <= 2 * OVERVIEW else OVERVIEW, revisited=False
     )
-    drawing.save(path, drawing.draw(pixels, boxes, found.classes, found.names, found.scores))
+    drawing.save(
+        path,
+        drawing.draw(pixels, boxes, found.classes, found.names, found.scores, shape=found.shape),
+    )
 
 
-def _write(results: Results, names: tuple[str, ...], output: Path | None) -> None:
+def _write(results: Results, spec: ModelSpec, output: Path | None) -> None:
     if not output:
-        WRITERS[".csv"](results, names, sys.stdout)
+        WRITERS[".csv"](results, spec, sys.stdout)
     elif output.suffix.lower() in MAP_SUFFIXES:
         from yolo_rs.inference import maps
 
-        maps.write(results, output)
+        maps.write(results, spec.head.shape, output)
     else:
         with receipts.writing(output) as file:
             text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
-            WRITERS[output.suffix.lower()](results, names, text)
+            WRITERS[output.suffix.lower()](results, spec, text)
             text.detach()
 
 
 def detect_files(
     detector: Detector,
     images: Inputs,
-    score: float,
+    score: float | None,
     output: Path | None,
     drawn: dict[str, Path],
 ) -> int:
@@ -180,7 +184,7 @@ def detect_files(
                     undrawn.append(image)
             yield image, found
 
-    _write(results(), detector.classes, output)
+    _write(results(), detector.spec, output)
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.most_common()) or "nothing"
     done = f"{len(images) - len(failed):,} of " * bool(failed) + console.counted(
         len(images), "image"

@@ -12,8 +12,8 @@ import numpy as np
 from yolo_rs import console, machine
 from yolo_rs.config import ViewOptions
 from yolo_rs.errors import BadFile, UserError
+from yolo_rs.geometry import Array, oriented, upright
 from yolo_rs.geometry.letterbox import Letterbox
-from yolo_rs.geometry.upright import area
 from yolo_rs.imagery import policy
 from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, View
@@ -27,7 +27,6 @@ from yolo_rs.spec import ModelSpec
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
 
-DEFAULT_SCORE = 0.25
 # Average precision counts every detection above this score, as Darknet does.
 SCORE_FLOOR = 0.005
 # An export holds this many detections for each image.
@@ -51,7 +50,10 @@ _Prepared: TypeAlias = _Whole | _Tiled | BadFile
 
 
 class Detector:
-    """Call it with a path, an array, or a list of them. Large images are scanned in tiles."""
+    """Call it with a path, an array, or a list of them. Large images are scanned in tiles.
+
+    Without a `score`, each class has the model's own threshold.
+    """
 
     def __init__(self, runner: Runner, spec: ModelSpec, viewing: ViewOptions | None = None) -> None:
         self.runner, self.spec, self.classes = runner, spec, spec.classes
@@ -60,14 +62,14 @@ class Detector:
         self._said: set[tuple[bool, str]] = set()
 
     @overload
-    def __call__(self, images: Source, score: float = ...) -> Detections: ...
+    def __call__(self, images: Source, score: float | None = ...) -> Detections: ...
     @overload
     def __call__(
-        self, images: list[Source] | list[str], score: float = ...
+        self, images: list[Source] | list[str], score: float | None = ...
     ) -> list[Detections]: ...
 
     def __call__(
-        self, images: Source | Sequence[Source], score: float = DEFAULT_SCORE
+        self, images: Source | Sequence[Source], score: float | None = None
     ) -> Detections | list[Detections]:
         many = isinstance(images, list | tuple)
         sources: Sequence[Source] = images if many else [images]  # type: ignore[assignment, list-item]
@@ -84,20 +86,27 @@ class Detector:
         self.runner(np.zeros((1, size, size, self.spec.channels), np.uint8), 1.0)
 
     def stream(
-        self, images: Iterable[Source | BadFile], score: float = DEFAULT_SCORE
+        self, images: Iterable[Source | BadFile], score: float | None = None
     ) -> Iterator[Detections | BadFile]:
         """Yields a result for each image in turn, in flat memory. A bad file yields its error."""
-        if not 0 <= score <= 1:
+        if score is not None and not 0 <= score <= 1:
             raise UserError(f"The score {score} is not allowed: it must be from 0 to 1.")
-        prepared = self._read_ahead(images)
+        prepared, scores = self._read_ahead(images), self.spec.scores(score)
         while batch := list(itertools.islice(prepared, BATCH)):
             squares = [item.view.pixels for item in batch if isinstance(item, _Whole)]
-            found = iter(self.runner(np.stack(squares), score) if squares else ())
+            found = iter(self.run(np.stack(squares), min(scores)) if squares else ())
             for item in batch:
                 if isinstance(item, _Whole):
-                    yield self._in_source(next(found), item)
+                    yield self._in_source(next(found), item).above(scores)
                 else:
-                    yield self._scan(item, score) if isinstance(item, _Tiled) else item
+                    yield self._scan(item, scores) if isinstance(item, _Tiled) else item
+
+    def run(self, images: Array, score: float) -> list[Kept]:
+        """The runner's results. A point's square gets its corners, which no edge will clip."""
+        results = self.runner(images, score)
+        if self.spec.head.shape != "point":
+            return results
+        return [(oriented.as_rows(upright.corners(kept[0])), *kept[1:]) for kept in results]
 
     def _prepare(self, source: Source | BadFile) -> _Prepared:
         if isinstance(source, BadFile):
@@ -151,13 +160,13 @@ class Detector:
         (boxes, scores, classes), letterbox = kept, item.letterbox
         self._announce(item.name, item.shown)
         size = (letterbox.source_width, letterbox.source_height)
+        rows = letterbox.to_source(boxes)
         found = Detections(
-            letterbox.to_source(boxes), scores, classes, self.classes, size, item.georef
+            rows, scores, classes, self.classes, size, item.georef, self.spec.head.shape
         )
-        # A box without area lay wholly in the padding.
-        return found.where((area(found.boxes) > 0) & scanning.mostly_valid(boxes, item.view.valid))
+        return found.where(scanning.mostly_valid(boxes, item.view.valid)).in_image()
 
-    def _scan(self, item: _Tiled, score: float) -> Detections | BadFile:
+    def _scan(self, item: _Tiled, scores: tuple[float, ...]) -> Detections | BadFile:
         spec, overlap = self.spec, policy.overlap_for(self.spec, self._viewing)
         cutout = item.source if isinstance(item.source, Cutout) else None
         self._announce(name_of(item.source), item.shown)
@@ -167,8 +176,8 @@ class Detector:
                 window = cutout.window if cutout else (0, 0, *image.size)
                 grid = Grid(window, item.shown.scale, spec.image_size, overlap)
                 outline = cutout.outline if cutout else None
-                kept = scanning.scan(self.runner, image, grid, spec.channels, outline, score)
-                found = Detections(*kept, self.classes, image.size, image.georef)
+                kept = scanning.scan(self.run, image, grid, spec, outline, min(scores))
+                found = Detections(*kept, self.classes, image.size, image.georef, spec.head.shape)
         except BadFile as error:
             return error
-        return found.where(area(found.boxes) > 0).within(cutout)
+        return found.above(scores).in_image().within(cutout)

@@ -15,9 +15,8 @@ from yolo_rs.errors import UserError
 from yolo_rs.geometry import upright
 from yolo_rs.imagery import geography
 from yolo_rs.imagery.geography import Georeference
+from yolo_rs.inference import features
 from yolo_rs.inference.outputs import Results
-
-FIELDS = ["label", "score", "width_m", "height_m", "image"]
 
 
 def _can_hold(crs: CRS, georef: Georeference) -> bool:
@@ -44,20 +43,21 @@ def _common_crs(georefs: list[Georeference], path: Path) -> CRS | str:
     return first
 
 
-def write(results: Results, path: Path) -> None:
+def write(results: Results, shape: str, path: Path) -> None:
     """GeoJSON is in WGS 84, as RFC 7946 asks. A GeoPackage is in the first scene's CRS."""
     is_json = path.suffix.lower() == ".geojson"
     scenes = [(image, found, found.georef) for image, found in results if found.georef]
     crs = geography.WGS84 if is_json else _common_crs([georef for *_, georef in scenes], path)
+    measures = features.MEASURES[shape]
     rings = [np.zeros((0, 4, 2))]
-    rows = [[np.zeros(0, kind) for kind in (object, float, float, float, object)]]
+    rows = [[np.zeros(0, kind) for kind in (object, float, *[float] * len(measures), object)]]
     for image, found, georef in scenes:
         if len(found):
-            rings.append(georef.to_ground(upright.corners(found.boxes), crs))
+            rings.append(georef.to_ground(found.corners, crs))
             labels, scores = found.labels.astype(object), found.scores.astype(float).round(5)
             name = np.full(len(found), image.encode(errors="replace").decode(), object)
-            rows.append([labels, scores, *georef.metres(found.boxes).round(2).T, name])
-    shapes = shapely.orient_polygons(shapely.polygons(np.concatenate(rings)))
+            rows.append([labels, scores, *features.measure(found.corners, shape, georef).T, name])
+    shapes = features.geometries(np.concatenate(rings), shape)
     # GDAL writes into memory, since on a disk it can miss that the last bytes found no room.
     content = io.BytesIO()
     try:
@@ -65,10 +65,10 @@ def write(results: Results, path: Path) -> None:
             content,
             shapely.to_wkb(shapes),
             [*map(np.concatenate, zip(*rows, strict=True))],
-            FIELDS,
+            ["label", "score", *measures, "image"],
             layer=path.stem.encode(errors="replace").decode() if is_json else "detections",
             driver="GeoJSON" if is_json else "GPKG",
-            geometry_type="Polygon",
+            geometry_type="Point" if shape == "point" else "Polygon",
             crs=CRS.from_user_input(crs).to_wkt(),
             layer_options={"RFC7946": "YES", "COORDINATE_PRECISION": "8"} if is_json else None,
         )

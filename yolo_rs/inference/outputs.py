@@ -5,25 +5,43 @@ import json
 from collections.abc import Iterable
 from typing import Any, TextIO, TypeAlias
 
+import numpy as np
+
 from yolo_rs.datasets.spreadsheet import as_text
 from yolo_rs.inference.detections import Detections
+from yolo_rs.spec import ModelSpec
 
 Results: TypeAlias = Iterable[tuple[str, Detections]]
 
 
-def write_csv(results: Results, names: tuple[str, ...], file: TextIO) -> None:
+# What each shape adds to the seven columns.
+_MORE = {
+    "upright": [],
+    "oriented": [f"{axis}{i}" for i in "1234" for axis in "xy"],
+    "point": [*"xy"],
+}
+
+
+def _numbers(found: Detections) -> list[list[float]]:
+    is_point = found.shape == "point"
+    return (np.hstack([found.boxes, found.points]) if is_point else found.rows).tolist()
+
+
+def write_csv(results: Results, spec: ModelSpec, file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["image", "label", "score", "xmin", "ymin", "xmax", "ymax"])
-    labels = [as_text(name) for name in names]
+    writer.writerow(
+        ["image", "label", "score", "xmin", "ymin", "xmax", "ymax", *_MORE[spec.head.shape]]
+    )
+    labels = [as_text(name) for name in spec.classes]
     for image, found in results:
-        rows = zip(found.classes.tolist(), found.scores.tolist(), found.boxes.tolist(), strict=True)
-        for index, score, box in rows:
+        rows = zip(found.classes.tolist(), found.scores.tolist(), _numbers(found), strict=True)
+        for index, score, numbers in rows:
             writer.writerow(
-                [as_text(image), labels[index], f"{score:.5f}", *map("{:.2f}".format, box)]
+                [as_text(image), labels[index], f"{score:.5f}", *map("{:.2f}".format, numbers)]
             )
 
 
-def write_coco(results: Results, names: tuple[str, ...], file: TextIO) -> None:
+def write_coco(results: Results, spec: ModelSpec, file: TextIO) -> None:
     """A whole COCO file, so that it names its own images and classes. Ids start at 1."""
     images: list[dict[str, Any]] = []
     count = 0
@@ -31,8 +49,8 @@ def write_coco(results: Results, names: tuple[str, ...], file: TextIO) -> None:
     for image, found in results:
         width, height = found.image_size
         images.append({"id": len(images) + 1, "file_name": image, "width": width, "height": height})
-        rows = zip(found.classes.tolist(), found.scores.tolist(), found.boxes.tolist(), strict=True)
-        for index, score, (x1, y1, x2, y2) in rows:
+        rows = zip(found.classes.tolist(), found.scores.tolist(), _numbers(found), strict=True)
+        for index, score, (x1, y1, x2, y2, *more) in rows:
             count += 1
             annotation = {
                 "id": count,
@@ -43,8 +61,11 @@ def write_coco(results: Results, names: tuple[str, ...], file: TextIO) -> None:
                 "iscrowd": 0,
                 "score": round(score, 5),
             }
+            if more := [round(value, 2) for value in more]:
+                is_point = found.shape == "point"
+                annotation |= {"keypoints": [*more, 2]} if is_point else {"segmentation": [more]}
             file.write((",\n" if count > 1 else "\n") + json.dumps(annotation))
-    categories = [{"id": i, "name": name} for i, name in enumerate(names, 1)]
+    categories = [{"id": i, "name": name} for i, name in enumerate(spec.classes, 1)]
     file.write(f'],\n"images": {json.dumps(images)},\n"categories": {json.dumps(categories)}}}\n')
 
 

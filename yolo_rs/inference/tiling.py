@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, along
 from yolo_rs.geometry.letterbox import PAD_VALUE, tile_starts
+from yolo_rs.geometry.upright import clipped
 from yolo_rs.imagery.image import Image, Outline, View, Window
 
 # A scene is read in cells of about this many pixels. A row of tiles is all that is held.
@@ -72,8 +73,8 @@ class Grid:
 
     def to_source(self, boxes: Array) -> Array:
         x, y = self.across, self.down
-        moved = boxes / ([x.gain, y.gain] * 2) + [x.start, y.start] * 2
-        return np.clip(moved, 0, [x.end, y.end] * 2).astype(np.float32)
+        moved = boxes / along(boxes, (x.gain, y.gain)) + along(boxes, (x.start, y.start))
+        return clipped(moved, (0, 0, x.end, y.end)).astype(np.float32)
 
     def _strips(self, image: Image, channels: int) -> Iterator[View]:
         """The window from top to bottom at the model's scale."""

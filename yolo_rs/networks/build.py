@@ -34,10 +34,8 @@ def from_spec(spec: ModelSpec, precision: str = "float32", any_size: bool = Fals
 
     The layers of a backbone that has pretrained weights are marked `pretrained`.
     """
-    backbone, bias = (
-        part("backbones", spec.backbone.name),
-        coder_for(spec.head).bias(len(spec.classes)),
-    )
+    backbone, coder = part("backbones", spec.backbone.name), coder_for(spec.head)
+    bias = coder.bias(len(spec.classes))
 
     def predict(x: Tensor, stride: int) -> Tensor:
         start = keras.initializers.RandomNormal(stddev=0.01)
@@ -58,7 +56,7 @@ def from_spec(spec: ModelSpec, precision: str = "float32", any_size: bool = Fals
         outputs = part("necks", spec.neck.name).build(
             features, spec.head.strides, predict, **spec.neck.options
         )
-        model = keras.Model(images, outputs, name=spec.network)
+        model = keras.Model(images, coder.used(outputs), name=spec.network)
     for layer in output_layers(model):
         layer.bias.assign(bias)
     if hasattr(backbone, "read_weights"):

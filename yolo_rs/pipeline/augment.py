@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     saturation: float
     exposure: float
     sensor: float
+    shape: str
 
     @classmethod
     def of(cls, config: object) -> "Settings":
@@ -35,7 +36,7 @@ class Settings(NamedTuple):
 
 class Sample(NamedTuple):
     image: Tensor  # [size, size, channels], from 0 to 255.
-    boxes: Tensor  # [n, 4]
+    boxes: Tensor  # [n, 4], or with corners [n, 12].
     classes: Tensor  # [n]
 
 
@@ -87,12 +88,22 @@ def view(sample: Sample, framing: Framing, uniform: Tensor, settings: Settings) 
     # The resampler counts from the centre of the first pixel, and boxes from that pixel's corner.
     shift = start + (step - 1) / 2
     across, down = step * (1 - swap), step * swap
-    transform = ops.stack([across[0], down[0], shift[0], down[1], across[1], shift[1], 0.0, 0.0])
+    matrix = ops.reshape(ops.stack([across[0], down[0], down[1], across[1]]), (2, 2))
+    points = (ops.reshape(sample.boxes, (-1, sample.boxes.shape[1] // 2, 2)) - start) / step
+    points = ops.where(chosen[2], ops.flip(points, axis=2), points)
+    if settings.shape == "oriented" and settings.flips == "all":
+        # The flips give the quarter turns. What is left of their last draw gives any angle between.
+        angle, middle = (2 * uniform[9] % 1 - 0.5) * (np.pi / 2), (size - 1) / 2
+        cos, sin = ops.cos(angle), ops.sin(angle)
+        turn = ops.reshape(ops.stack([cos, -sin, sin, cos]), (2, 2))
+        shift += middle * ops.sum(matrix - ops.matmul(matrix, turn), axis=1)
+        matrix, points = ops.matmul(matrix, turn), ops.matmul(points - size / 2, turn) + size / 2
+    transform = ops.pad(ops.ravel(ops.concatenate([matrix, shift[:, None]], axis=1)), [[0, 2]])
     image = _resample(ops.cast(sample.image, "float32"), transform, size)
-    corners = (ops.reshape(sample.boxes, (-1, 2, 2)) - start) / step
-    corners = ops.where(chosen[2], ops.flip(corners, axis=2), corners)
-    boxes = ops.concatenate([ops.min(corners, axis=1), ops.max(corners, axis=1)], axis=1)
-    return Sample(image, boxes, sample.classes)
+    corners = points[:, 2:] if sample.boxes.shape[1] > 4 else points
+    parts = [ops.min(corners, axis=1), ops.max(corners, axis=1)]
+    parts += [ops.reshape(corners, (-1, 8))] if sample.boxes.shape[1] > 4 else []
+    return Sample(image, ops.concatenate(parts, axis=1), sample.classes)
 
 
 def _area(boxes: Tensor) -> Tensor:
@@ -102,9 +113,13 @@ def _area(boxes: Tensor) -> Tensor:
 def clip(sample: Sample, window: Tensor) -> Sample:
     """Clips boxes to `window`, itself a box. Those that leave it become padding."""
     low, high = ops.tile(window[:2], [2]), ops.tile(window[2:], [2])
-    boxes = ops.minimum(ops.maximum(sample.boxes, low), high)
+    boxes = ops.minimum(ops.maximum(sample.boxes[:, :4], low), high)
     inside = _area(boxes) > 0
     visible = inside & (_area(boxes) >= MIN_VISIBLE * _area(sample.boxes))
+    if sample.boxes.shape[1] > 4:  # Corners are not clipped, so their centre has to be in view.
+        centres = (sample.boxes[:, :2] + sample.boxes[:, 2:4]) / 2
+        visible = inside & ops.all((centres >= window[:2]) & (centres <= window[2:]), axis=1)
+        boxes = ops.concatenate([boxes, sample.boxes[:, 4:]], axis=1)
     classes = ops.where(visible, sample.classes, ops.minimum(sample.classes, IGNORED))
     return Sample(sample.image, ops.where(inside[:, None], boxes, 0.0), classes)
 

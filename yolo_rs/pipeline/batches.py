@@ -38,7 +38,8 @@ def batches(
 
     def draw(position: tf.Tensor, part: int) -> tuple[augment.Sample, augment.Framing]:
         types = [tf.uint8, tf.float32, tf.int32, tf.float32, tf.float32, tf.float32]
-        shapes = [(sampler.size, sampler.size, config.channels), (None, 4), (None,), (4,), (4,), ()]
+        image = sampler.size, sampler.size, config.channels
+        shapes = [image, (None, config.head.row_length), (None,), (4,), (4,), ()]
         fields = tf.numpy_function(sampler.draw, [position, part], types)
         fields = list(map(tf.ensure_shape, fields, shapes))
         return augment.Sample(*fields[:3]), augment.Framing(*fields[3:])

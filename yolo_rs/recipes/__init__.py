@@ -25,6 +25,8 @@ def figures(recipe: Recipe, raw: Tensor, targets: Targets) -> dict[str, Tensor]:
     """`loss/total`, its terms, and figures to watch beside them. `raw` is from `Coder.flatten`."""
     batch, ops = Batch(recipe, raw, targets), keras.ops
     terms = dict(zip(TERMS, recipe.terms(batch), strict=True))
+    if batch.angle:
+        terms["loss/angle"] = recipe.angle_term(batch, batch.angle.loss)
     lost = ops.cast((targets.classes >= 0) & (ops.sum(targets.weights, axis=-1) == 0), "float32")
     return (
         terms

@@ -23,7 +23,7 @@ OWN_CELL, FOUR_NEAREST = ((0,), (0,)), ((-0.5, 0.5, -0.5, 0.5), (-0.5, -0.5, 0.5
 class Targets(NamedTuple):
     """What the loss needs of an image. A batch has one more axis in front."""
 
-    boxes: Tensor  # [n, 4]
+    boxes: Tensor  # [n, 4], or with corners [n, 12].
     classes: Tensor  # [n]
     slots: Tensor  # [n, candidates]: indices of predictions.
     weights: Tensor  # [n, candidates]: 1 where that prediction is a positive of the box.
@@ -51,6 +51,7 @@ def candidates(
     )  # [n, x and y, anchors, 1]
     # A centre exactly on the far edge belongs to the last cell.
     cell = ops.minimum(ops.cast(centre + np.array(steps, np.float32)[:, None], "int32"), side - 1)
+    cell = ops.maximum(cell, 0)  # An ignored object's centre may lie outside the image.
     distance = ops.sum(ops.abs(ops.cast(cell, "float32") + 0.5 - centre), axis=1)
     slots = (cell[:, 1] * side + cell[:, 0]) * per_cell + first.reshape(-1, 1)
 

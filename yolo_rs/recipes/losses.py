@@ -9,9 +9,10 @@ from yolo_rs.networks.heads.upright import Coder, Logits
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.recipes import assignment
 from yolo_rs.recipes.assignment import CROWD_REGION, Targets
-from yolo_rs.recipes.box_losses import iou_and_union
+from yolo_rs.recipes.box_losses import Corners, iou_and_union
 
 TERMS = ("loss/box", "loss/object", "loss/class")
+ANGLE_WEIGHT = 5.0
 
 
 def cross_entropy(target: Tensor, logit: Tensor) -> Tensor:
@@ -40,6 +41,14 @@ def overlaps_any(
     return ops.fori_loop(0, last, include, ops.zeros_like(corners[0], "bool"))
 
 
+def _turned_back(boxes: Corners, truth: Corners, axis: Tensor) -> Corners:
+    """Moves each box so that its offset from the truth is counted along the truth's own axes."""
+    x, y = ((boxes[i] + boxes[i + 2] - truth[i] - truth[i + 2]) / 2 for i in range(2))
+    cos, sin = axis[..., 0], axis[..., 1]
+    moves = x * cos + y * sin - x, y * cos - x * sin - y
+    return [edge + moves[i % 2] for i, edge in enumerate(boxes)]
+
+
 class Batch:
     """A batch's predictions beside its targets. What is by positive is [batch, n, candidates]."""
 
@@ -47,12 +56,21 @@ class Batch:
         coder, (size, predictions, channels) = recipe.coder, raw.shape
         priors = ops.convert_to_tensor(coder.priors(recipe.size))
         slots = targets.slots + (ops.arange(size, dtype="int32") * predictions)[:, None, None]
-        prior, boxes = ops.take(priors, targets.slots, axis=0), targets.boxes[:, :, None]
+        prior, rows = ops.take(priors, targets.slots, axis=0), targets.boxes[:, :, None]
         self.size, self.weights, self.all = size, targets.weights, coder.split(raw)
-        self.positives = coder.split(ops.take(ops.reshape(raw, (-1, channels)), slots, axis=0))
+        positives = coder.split(ops.take(ops.reshape(raw, (-1, channels)), slots, axis=0))
+        self.positives, self.angle = coder.facing(positives, prior, rows)
+        boxes = coder.unturned(rows)
         self.predicted = ops.unstack(coder.decode_boxes(self.positives, prior), 4, axis=-1)
         self.truth = ops.unstack(boxes, 4, axis=-1)
-        self.iou = ops.stop_gradient(iou_and_union(self.predicted, self.truth)[0])
+        # The predictions as they overlap the truth, once both are turned upright together.
+        self.aligned, fit = self.predicted, 1.0
+        if self.angle:
+            self.aligned, fit = (
+                _turned_back(self.predicted, self.truth, self.angle.axis),
+                self.angle.fit,
+            )
+        self.iou = ops.stop_gradient(iou_and_union(self.aligned, self.truth)[0] * fit)
 
         self.offset, log_size = coder.encode_boxes(boxes, prior)
         self.offset_error = ops.sum(
@@ -72,7 +90,7 @@ class Batch:
         limits = ops.where(targets.classes < 0, recipe.IGNORED_BOX_IOU, recipe.ignore_iou)
         ignored = overlaps_any(
             coder.decode_boxes(self.all, priors),
-            targets.boxes,
+            targets.boxes[..., :4],
             limits,
             targets.classes,
             recipe.may_ignore(self.all),
@@ -102,9 +120,13 @@ class Recipe:
     def candidates_per_box(self) -> int:
         return len(self.coder.head.anchors) * len(self.CELLS[0])
 
+    def candidates(self, boxes: Tensor) -> assignment.Candidates:
+        coder = self.coder
+        return assignment.candidates(coder.unturned(boxes), coder.head, self.size, self.CELLS)
+
     def assign(self, boxes: Tensor, classes: Tensor) -> Targets:
         """The anchor of best shape over all scales, in the cell that holds the box's centre."""
-        options = assignment.candidates(boxes, self.coder.head, self.size, self.CELLS)
+        options = self.candidates(boxes)
         return assignment.settle(
             boxes, classes, options, options.shape_iou, options.shape_iou > self.assign_iou
         )
@@ -112,6 +134,10 @@ class Recipe:
     def may_ignore(self, logits: Logits) -> Tensor:
         """Which predictions `ignore_iou` applies to."""
         return True
+
+    def angle_term(self, batch: Batch, losses: Tensor) -> Tensor:
+        """For oriented boxes, from each positive's loss."""
+        return ANGLE_WEIGHT * batch.over_positives(losses)
 
     def terms(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The box, objectness and class terms."""

@@ -28,6 +28,14 @@ def focal(target: Tensor, logit: Tensor) -> Tensor:
     return cross_entropy(target, logit) * (ops.square(target - ops.sigmoid(logit)) + FOCAL_FLOOR)
 
 
+def _shares(batch: Batch, merits: Tensor) -> Tensor:
+    """Each object's weight, shared among its positives in proportion to their merits."""
+    objects = ops.sum(ops.max(batch.weights, axis=2, keepdims=True), axis=1, keepdims=True)
+    merits = batch.weights * merits
+    total = ops.sum(merits, axis=2, keepdims=True) + 1e-20
+    return ops.maximum(objects, 1) ** -CROWD_POWER * merits / total
+
+
 @dataclasses.dataclass(frozen=True)
 class Quality(Recipe):
     box_gain: float
@@ -36,24 +44,25 @@ class Quality(Recipe):
 
     def assign(self, boxes: Tensor, classes: Tensor) -> Targets:
         """The four nearest cells, on the anchor of best shape and on any other of near size."""
-        options = assignment.candidates(boxes, self.coder.head, self.size, self.CELLS)
+        options = self.candidates(boxes)
         shape = options.shape_iou
         near = (shape > self.assign_iou) | (shape == ops.max(shape, axis=1, keepdims=True))
         return assignment.settle(boxes, classes, options, shape * (1 - options.distance / 4), near)
 
-    def terms(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        objects = ops.sum(ops.max(batch.weights, axis=2, keepdims=True), axis=1, keepdims=True)
-        # An object counts once, shared among its positives.
-        shares = ops.maximum(ops.sum(batch.weights, axis=2, keepdims=True), 1)
-        weight = ops.maximum(objects, 1) ** -CROWD_POWER / shares
-        box = self.box_gain * BOX_WEIGHT * (1 - giou(batch.predicted, batch.truth))
+    def _box_term(self, batch: Batch, losses: Tensor) -> Tensor:
         # Of an object's positives, those that predict it best are the ones that NMS keeps.
-        merit = batch.weights * (batch.iou + 1e-3) ** MERIT_POWER
-        box *= merit * shares / (ops.sum(merit, axis=2, keepdims=True) + 1e-20)
+        shares = _shares(batch, (batch.iou + 1e-3) ** MERIT_POWER)
+        return self.box_gain * BOX_WEIGHT * batch.over_positives(losses * shares)
+
+    def angle_term(self, batch: Batch, losses: Tensor) -> Tensor:
+        return self._box_term(batch, losses)
+
+    def terms(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        shares = _shares(batch, 1.0)
         objectness = OBJECT_WEIGHT * focal(batch.iou, batch.positives.objectness)
         return (
-            batch.over_positives(box * weight),
-            batch.over_positives(objectness * weight)
+            self._box_term(batch, 1 - giou(batch.aligned, batch.truth)),
+            batch.over_positives(objectness * shares)
             + batch.over_negatives(focal(0.0, batch.all.objectness)),
-            batch.over_positives(CLASS_WEIGHT * batch.class_loss * weight),
+            batch.over_positives(CLASS_WEIGHT * batch.class_loss * shares),
         )

@@ -8,14 +8,17 @@ import numpy as np
 from yolo_rs import console, runs
 from yolo_rs.architectures import NETWORKS, SWITCHES
 from yolo_rs.config import Config, format_anchors
+from yolo_rs.datasets import Dataset
 
 # These say where and on what a run works, and not what it learns. The split is compared itself.
 _INCIDENTAL = {
     "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
     "train_share", "workdir", "precision", "cache_mb", "pretrained", "label_field", "aoi",
-    "unlabelled", "checkpoint_steps", "checkpoint_minutes", "litert", "overridden",
+    "unlabelled", "checkpoint_steps", "checkpoint_minutes", "litert", "overridden", "radius",
 }  # fmt: skip
 LENGTH = {"steps", "minutes"}
+# Oriented boxes and points of neighbours hardly overlap, so NMS can be stricter with them.
+TIGHT_NMS_IOU = 0.3
 
 
 def what_it_learns(config: Config) -> dict[str, Any]:
@@ -69,3 +72,11 @@ def resolve(config: Config, begun: Config | None) -> Config:
         if name not in kept:
             console.say(f"Using --{name}={value}, to go with --{cause}={getattr(config, cause)}.")
     return dataclasses.replace(config, **{name: value for name, value, _ in changes} | kept)
+
+
+def for_shape(config: Config, dataset: Dataset) -> Config:
+    """With the shape and the radius that the labels have settled."""
+    settled: dict[str, Any] = {"shape": dataset.shape, "radius": str(dataset.radius or "")}
+    if dataset.shape != "upright" and "nms_iou" not in config.overridden:
+        settled["nms_iou"] = TIGHT_NMS_IOU
+    return dataclasses.replace(config, **settled)

@@ -48,7 +48,7 @@ def _for_litert(job: Job, network: keras.Model, in_float: _Found) -> tuple[bytes
 
 def finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None:
     """The report is of the model as `detect` and `evaluate` will run it."""
-    val, final, spec = job.split.val, runs.read_arrays(run.final_weights)[0], job.spec
+    val, final = job.split.val, runs.read_arrays(run.final_weights)[0]
     network = weights.load_network(run, final)
     found, speed = _detect(job, network)
     if not any(entry["step"] == state.step and "map50" in entry for entry in state.history):
@@ -59,17 +59,19 @@ def finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None:
         weights.transfer(run.weights(), network)
         found, speed = _detect(job, network)
     summaries.flush()
+    checksums = {}
     if job.config.litert:
         content, (found, speed) = _for_litert(job, network, (found, speed))
         with files.atomically(run.litert) as partial:
             partial.write_bytes(content)
-        spec = dataclasses.replace(spec, checksums={run.litert.name: runs.checksum(run.litert)})
+        checksums[run.litert.name] = runs.checksum(run.litert)
+    spec = dataclasses.replace(validation.with_thresholds(job, found), checksums=checksums)
     run.create(spec, job.config)
     gc.collect()  # Graphs hold cycles, and the export needs their memory.
     console.say(f"SavedModel: {export(run.folder, run.export, network=network)}")
     resume.make_way_for_report(run)
     scoring.score_detections(
-        val, found, job.title, run.report, speed=speed, curves=state.history, notes=job.notes
+        val, found, job.title, run.report, spec.thresholds, speed, state.history, job.notes
     )
     console.say(f"Report: {run.report / 'report.html'}")
     # This file comes last: it marks the run as finished.

@@ -55,7 +55,7 @@ class _Engine:
             state,
             summaries,
         )
-        self._classes = job.spec.classes
+        self._spec = job.spec
         self._batches = iter(batches(job.samples, job.config, state.step, devices.role))
 
     def agree(self, rate: float, stop: bool) -> tuple[float, bool]:
@@ -71,7 +71,7 @@ class _Engine:
             raise
         waited = time.monotonic() - began
         if self._summaries.wants_batch:
-            self._summaries.batch(images, targets, self._classes, self._state.step + 1)
+            self._summaries.batch(images, targets, self._spec, self._state.step + 1)
         return self._update(images, targets, rate) | {"waited": waited}
 
 

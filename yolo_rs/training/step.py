@@ -46,7 +46,7 @@ class TrainStep:
             self._recipe.candidates_per_box,
         )
         targets = Targets(
-            boxes=tf.TensorSpec((batch, None, 4)),
+            boxes=tf.TensorSpec((batch, None, config.head.row_length)),
             classes=tf.TensorSpec((batch, None), tf.int32),
             slots=tf.TensorSpec((batch, None, slots), tf.int32),
             weights=tf.TensorSpec((batch, None, slots)),

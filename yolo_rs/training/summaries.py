@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_rs import backend
@@ -13,6 +12,7 @@ from yolo_rs.geometry import Array
 from yolo_rs.imagery import drawing
 from yolo_rs.inference.detections import Detections
 from yolo_rs.recipes.assignment import Targets
+from yolo_rs.spec import ModelSpec
 
 _RECORD_FRAME = 16  # Bytes of length and checksums round each event.
 
@@ -46,13 +46,19 @@ class Summaries:
         with backend.file_errors(self._folder), self._writer.as_default(step):
             tf.summary.image(name, picture[None])
 
-    def batch(self, images: tf.Tensor, targets: Targets, names: Sequence[str], step: int) -> None:
+    def batch(self, images: tf.Tensor, targets: Targets, spec: ModelSpec, step: int) -> None:
         """Shows the start of an augmented batch with the boxes that it trains on."""
         self.wants_batch = False
         shown = tf.gather(images, [0, 1, min(2, images.shape[-1] - 1)], axis=-1)
         parts = (x[:8].numpy() for x in (shown, targets.boxes, targets.classes))
         drawn = [
-            drawing.draw(image, boxes[classes >= 0], classes[classes >= 0], names)
+            drawing.draw(
+                image,
+                boxes[classes >= 0],
+                classes[classes >= 0],
+                spec.classes,
+                shape=spec.head.shape,
+            )
             for image, boxes, classes in zip(*parts, strict=True)
         ]
         self._picture("train/augmented_batch", drawing.sheet(drawn, 4), step)

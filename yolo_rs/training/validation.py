@@ -1,19 +1,24 @@
 """Scores a run as it trains, and keeps its best weights."""
 
+import dataclasses
 from collections.abc import Callable
 
 from yolo_rs import console, runs
 from yolo_rs.evaluation import metrics, partition
 from yolo_rs.geometry import Array
 from yolo_rs.inference.detections import Detections
+from yolo_rs.spec import ModelSpec
 from yolo_rs.training.job_plan import Job
 from yolo_rs.training.schedule import State
 
 
+def match(job: Job, found: list[Detections]) -> metrics.Matches:
+    return metrics.match(*partition.cut(job.split.val, found), len(job.spec.classes))
+
+
 def score(job: Job, found: list[Detections]) -> dict[str, float]:
     """The figures of one validation, under their names in TensorBoard."""
-    names = job.spec.classes
-    matches = metrics.match(*partition.cut(job.split.val, found), len(names))
+    names, matches = job.spec.classes, match(job, found)
     ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
     by_class = {f"val_ap50/{n}": ap for n, ap in zip(names, ap50, strict=True) if ap is not None}
     return {
@@ -40,6 +45,11 @@ def record(
     best = " (best so far)" if state.best_step == state.step else ""
     console.say(f"Step {state.step:,}: val mAP50 {console.percent(map50)}{best}")
     return scores
+
+
+def with_thresholds(job: Job, found: list[Detections]) -> ModelSpec:
+    """The model's description, with the thresholds at which these detections count right."""
+    return dataclasses.replace(job.spec, thresholds=metrics.counting_thresholds(match(job, found)))
 
 
 def recall_best(run: runs.Run, state: State) -> None:

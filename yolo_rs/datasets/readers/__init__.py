@@ -78,12 +78,19 @@ def _has_labels(listings: list[Listing] | UserError) -> bool:
     return any(entry.labels for part in listings if not part.scored for entry in part.entries)
 
 
+def _has_boxes(listings: list[Listing] | UserError) -> bool:
+    if isinstance(listings, UserError):
+        return True
+    return any(not b.is_point for part in listings for entry in part.entries for b in entry.labels)
+
+
 def _merged(listings: list[Listing]) -> Listing:
     merged = Listing([])
     for listing in listings:
         merged.entries += listing.entries
         merged.classes += listing.classes
         merged.ids |= listing.ids
+        merged.whole |= listing.whole
         merged.area = merged.area or listing.area
         for split, images in listing.splits.items():
             merged.splits.setdefault(split, []).extend(images)
@@ -94,7 +101,7 @@ def read(folder: Folder) -> Labels:
     """The labels of the one layout that has any. Detections count only if no layout does."""
     found: dict[str, list[Listing] | UserError] = {}
     for name in _candidates(folder):
-        if name == "vector" and any(map(_has_labels, found.values())):
+        if name == "vector" and any(_has_labels(f) and _has_boxes(f) for f in found.values()):
             break  # Footprints and results lie beside labels in pixels.
         try:
             try:
@@ -104,6 +111,8 @@ def read(folder: Folder) -> Labels:
         except UserError as error:
             found[name] = error
     labelled = [name for name, listings in found.items() if _has_labels(listings)]
+    # A table of x and y beside boxes is more likely the camera's positions than labels.
+    labelled = [name for name in labelled if _has_boxes(found[name])] or labelled
     layout, *others = labelled or found
     if others:
         raise UserError(

@@ -19,7 +19,7 @@ def fits(folder: Folder) -> bool:
     return any(map(is_cvat, text.spread(folder.all_files("xml"))))
 
 
-def _label(shape: Element) -> Label:
+def _labels(shape: Element) -> list[Label]:
     def numbers(*keys: str) -> list[float]:
         return text.numbers([shape.attrib[key] for key in keys])
 
@@ -36,9 +36,10 @@ def _label(shape: Element) -> Label:
         label = shapes.ellipse(name, x, y, across, down, kind)
     else:
         points = text.numbers(shape.attrib["points"].replace(";", ",").split(","))
-        # Separate points mark no extent, however far apart they lie.
-        label = Label.around(name, points[:2] if shape.tag == "points" else points, kind)
-    return label.turned(text.numbers([shape.get("rotation", "0")])[0])
+        label = Label.around(name, points, kind)
+    if shape.tag == "points":  # Each is an object of its own.
+        return [Label.around(name, point, kind) for point in label.points]
+    return [label.turned(text.numbers([shape.get("rotation", "0")])[0])]
 
 
 def _read_file(folder: Folder, path: str, root: Element) -> Listing:
@@ -56,8 +57,9 @@ def _read_file(folder: Folder, path: str, root: Element) -> Listing:
             groups = ((shape.get("group_id", "0"), shape) for shape in drawn)
             # Boxes in one group are related objects. Outlines in one are parts of an object.
             labels = shapes.joined(
-                (None if group == "0" or shape.tag == "box" else group, _label(shape))
+                (None if group == "0" or shape.tag in ("box", "points") else group, label)
                 for group, shape in groups
+                for label in _labels(shape)
             )
             width, height = text.numbers([image.get("width", "0"), image.get("height", "0")])
         except (KeyError, ValueError) as error:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from yolo_rs.imagery.vectors import Layer
 
 CLASS_FIELDS = ("label", "class", "classname", "class_name", "category")
+# So many images of at most this side, each with its own label file, were cut to be labelled whole.
+MANY_TILES, MAX_TILE = 10, 1024
 
 
 def is_vector_file(folder: Folder, path: str) -> bool:
@@ -47,7 +49,7 @@ def _read_layers(path: str) -> list["Layer"]:
         k: np.array([r.cells[k] for r in rows], object) for k in (rows[0].cells if rows else ())
     }
     fields["score"] = np.array([row.score for row in rows], object)
-    shapes = [spreadsheet.shape_in(row.cells["wkt"]) for row in rows]
+    shapes = [spreadsheet.shape_in(row.cells.get("wkt", "")) for row in rows]
     return [vectors.Layer.of(shapes, fields, name=os.path.basename(path).rpartition(".")[0])]
 
 
@@ -159,12 +161,15 @@ def read(folder: Folder) -> list[Listing]:
     folder.raise_errors()
     if not (entries := [entry for listing in listings for entry in listing.entries]):
         raise UserError(f"No feature of {labels[0][0]} lies on a scene: check the CRS of both.")
-    if not any(b.xmin < b.xmax and b.ymin < b.ymax for entry in entries for b in entry.labels):
-        raise UserError(f"{labels[0][0]} holds only points: draw a polygon round each object.")
 
     # An empty file says that the scene of its name is empty.
     rest = Listing(
         [Entry(i, path, []) for path in empty if (i := own_images[path]) in scenes.georefs]
+    )
+    tiles = {own_images[path] for path, _ in labels}
+    rest.whole = len(tiles) >= MANY_TILES and all(
+        tile and tile in scenes.georefs and max(scenes.georefs[tile].size) <= MAX_TILE
+        for tile in tiles
     )
     if folder.config.aoi:
         rest.area = AreaOfInterest.read(folder.config.aoi)

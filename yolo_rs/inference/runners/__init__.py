@@ -9,7 +9,7 @@ from yolo_rs.geometry import Array
 
 BATCH = 8
 
-Kept: TypeAlias = tuple[Array, Array, Array]  # An image's boxes, scores and classes after NMS.
+Kept: TypeAlias = tuple[Array, Array, Array]  # An image's rows, scores and classes after NMS.
 
 
 class Shapes(NamedTuple):
@@ -37,5 +37,7 @@ def from_signature(outputs: dict[str, Array], score: float) -> list[Kept]:
         if outputs["truncated"][i] and keep.all():
             console.say(f"An image has over {len(keep)} detections: raise export's --limit.")
         boxes, classes = outputs["boxes"][i, keep], outputs["classes"][i, keep]
+        if "corners" in outputs:
+            boxes = np.hstack([boxes, outputs["corners"][i, keep].reshape(-1, 8)])
         results.append((boxes.astype(np.float32), scores[keep].astype(np.float32), classes))
     return results

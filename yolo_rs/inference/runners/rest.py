@@ -128,15 +128,18 @@ class RestRunner:
 
     def _checked(self, outputs: Any, count: int) -> dict[str, Array]:
         types = {"boxes": np.float32, "scores": np.float32, "classes": int, "truncated": bool}
+        types |= {"corners": np.float32} if self.spec.head.shape == "oriented" else {}
         try:
             arrays: dict[str, Array] = {k: np.array(outputs[k], kind) for k, kind in types.items()}
             rows = arrays["scores"].shape[1]
             arrays["boxes"] = arrays["boxes"].reshape(count, rows, 4)
+            if "corners" in arrays:
+                arrays["corners"] = arrays["corners"].reshape(count, rows, 4, 2)
         except (KeyError, TypeError, ValueError, IndexError, OverflowError):
             raise _malformed(self._address) from None
         shapes = [arrays[name].shape for name in ("scores", "classes", "truncated")]
         known = (arrays["classes"] >= 0) & (arrays["classes"] < len(self.spec.classes))
-        finite = np.isfinite(arrays["boxes"]).all() and np.isfinite(arrays["scores"]).all()
+        finite = all(np.isfinite(values).all() for values in arrays.values())
         if shapes != [(count, rows), (count, rows), (count,)] or not (known.all() and finite):
             raise _malformed(self._address)
         return arrays

@@ -22,14 +22,40 @@ class Logits(NamedTuple):
     log_size: Tensor  # [..., 2]
     objectness: Tensor  # [...]
     classes: Tensor  # [..., classes]
+    turn: Tensor = None  # [..., 3], of an oriented head.
 
 
-class Coder(NamedTuple):
-    head: Head
+class Angle(NamedTuple):
+    """How oriented predictions lie to their true boxes."""
+
+    axis: Tensor  # [..., 2]: the direction of the true box's width.
+    fit: Tensor  # [...]: about the IoU that the error of the angle alone leaves.
+    loss: Tensor  # [...]
+
+
+class Coder:
+    """Says what a network's output channels mean. The other heads alter this one."""
+
+    BOX_CHANNELS = 4
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+
+    def used(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Those of a neck's outputs that the head predicts from."""
+        return outputs
+
+    def unturned(self, rows: Tensor) -> Tensor:
+        """The upright boxes that stand for true objects in assignment and in the loss."""
+        return rows
+
+    def facing(self, logits: Logits, prior: Tensor, rows: Tensor) -> tuple[Logits, Angle | None]:
+        """Predictions as upright boxes to compare with `unturned(rows)`."""
+        return logits, None
 
     def bias(self, num_classes: int) -> Array:
         """What an output layer starts with, for each of its channels."""
-        one_anchor = [0, 0, 0, 0, OBJECTNESS_PRIOR] + [0] * num_classes
+        one_anchor = [0.0] * self.BOX_CHANNELS + [OBJECTNESS_PRIOR] + [0] * num_classes
         return np.array(one_anchor * self.head.anchors_per_scale, np.float32)
 
     def split(self, raw: Tensor) -> Logits:
@@ -59,10 +85,13 @@ class Coder(NamedTuple):
             scales.append(scale.reshape(-1, 6))
         return np.concatenate(scales)
 
-    def decode_boxes(self, logits: Logits, prior: Tensor) -> Tensor:
-        """Boxes in input pixels, [..., 4]."""
+    def decode_centres(self, logits: Logits, prior: Tensor) -> Tensor:
         stride, scale_xy = prior[..., 4:5], prior[..., 5:6]
-        centre = prior[..., 0:2] + ((ops.sigmoid(logits.centre) - 0.5) * scale_xy + 0.5) * stride
+        return prior[..., 0:2] + ((ops.sigmoid(logits.centre) - 0.5) * scale_xy + 0.5) * stride
+
+    def decode_boxes(self, logits: Logits, prior: Tensor) -> Tensor:
+        """Upright boxes in input pixels, [..., 4]."""
+        centre = self.decode_centres(logits, prior)
         half = ops.exp(ops.minimum(logits.log_size, MAX_LOG_SIZE)) * (prior[..., 2:4] / 2)
         return ops.concatenate([centre - half, centre + half], axis=-1)
 
@@ -79,7 +108,11 @@ class Coder(NamedTuple):
         return ops.sigmoid(logits.classes)
 
     def decode(self, outputs: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """Boxes, [batch, predictions, 4], and their scores, [batch, predictions, classes]."""
+        """Boxes, [batch, predictions, 4 or 5], and their scores, [batch, predictions, classes]."""
         logits = self.split(self.flatten(outputs))
         scores = ops.sigmoid(logits.objectness)[..., None] * self.class_probabilities(logits)
-        return self.decode_boxes(logits, self.priors(size)), scores
+        return self.decode_objects(logits, self.priors(size)), scores
+
+    def decode_objects(self, logits: Logits, prior: Tensor) -> Tensor:
+        """What NMS takes."""
+        return self.decode_boxes(logits, prior)
