@@ -12,9 +12,9 @@ from yolo_rs.__main__ import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "errors", "options", "files", "receipts", "console", "machine", "backend", "spec",
+    "addresses", "errors", "options", "files", "receipts", "console", "machine", "backend", "spec",
     "architectures", "config", "geometry", "runs", "imagery", "datasets", "networks", "recipes",
-    "pipeline", "inference", "evaluation", "exporting", "training", "command", *COMMANDS,
+    "pipeline", "inference", "survey", "evaluation", "exporting", "training", "command", *COMMANDS,
 ]  # fmt: skip
 
 

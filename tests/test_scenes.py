@@ -226,7 +226,7 @@ def test_only_earlier_detections_are_ever_replaced(detect, tmp_path, monkeypatch
     assert detect(path, output=labels) == 2 and "mine" in labels.read_text()
     output = tmp_path / "out/found.gpkg"
     assert detect(geotiff(tmp_path / "in/b.tif", painted((9, 9), [])), output=output) == 0
-    assert pyogrio.read_info(output)["features"] == 0
+    assert pyogrio.read_info(output, "detections")["features"] == 0
     assert detect(path, output=output) == 0
     before = output.read_bytes()
     assert detect(write(tmp_path / "in/cut.tif", path.read_bytes()[:-400]), output=output) == 2
@@ -235,7 +235,7 @@ def test_only_earlier_detections_are_ever_replaced(detect, tmp_path, monkeypatch
         raise KeyboardInterrupt
 
     monkeypatch.setattr(blobs.BlobRunner, "__call__", interrupt)
-    assert detect(path, output=output) == 130
+    assert detect(path, output=output, overlap=0.3) == 130
     assert not list(output.parent.glob(".partial*")) and output.read_bytes() == before
 
 

@@ -61,17 +61,20 @@ def show(table: Table) -> None:
 
 
 @contextlib.contextmanager
-def bar(total: int, text: str) -> Iterator[Callable[[int], None]]:
-    """A progress bar, if standard error is a terminal. Call what it yields with the count done."""
+def bar(total: int, text: str) -> Iterator[Callable[..., None]]:
+    """A progress bar, if standard error is a terminal.
+
+    Call what it yields with the count done, and perhaps a new text.
+    """
     if not progress_console.is_terminal:
-        yield lambda _: None
+        yield lambda *_: None
         return
     import rich.progress
 
     options: dict[str, Any] = {"console": progress_console, "redirect_stdout": False}
     with rich.progress.Progress(transient=True, refresh_per_second=4, **options) as progress:
         task = progress.add_task(text, total=total)
-        yield lambda done: progress.update(task, completed=done)
+        yield lambda done, text=text: progress.update(task, completed=done, description=text)
 
 
 def track(items: Iterable[T], total: int, text: str) -> Iterator[T]:

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from yolo_rs import addresses
+
 
 class UserError(ValueError):
     """Its message is one line that names the cause and the remedy. Commands exit with status 2."""
@@ -12,6 +14,8 @@ class BadFile(UserError):
     """One input cannot be used. A batch names it and goes on with the others."""
 
     def __init__(self, path: object, reason: str) -> None:
+        if addresses.is_address(path):
+            path, reason = addresses.public(str(path)), addresses.without_secrets(reason)
         super().__init__(str(path), reason)  # Pickling makes an exception again from these.
         self.reason = reason
 

@@ -6,9 +6,22 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+_allowed: list[int] = []
+
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([own, *_allowed])
+
+
+def use_at_most(count: int) -> None:
+    """For a process that shares its machine. It holds for what is loaded afterwards."""
+    import cv2
+
+    _allowed[:] = [count]
+    cv2.setNumThreads(count)
+    for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+        os.environ[name] = str(count)
 
 
 def memory() -> int | None:

@@ -78,6 +78,6 @@ def _store(process: int) -> _Store:
 
 def kept(key: Hashable, image: Image) -> Image:
     """`image`, or its stored pixels. `key` must differ wherever the pixels would."""
-    if image.random_access or image.longest <= MIN_SIDE:
+    if image.longest <= MIN_SIDE:
         return image
     return _store(os.getpid()).open(key, image)

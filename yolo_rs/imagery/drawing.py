@@ -4,6 +4,7 @@ import functools
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,6 +13,9 @@ from yolo_rs import receipts
 from yolo_rs.geometry import Array, centres
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.sources import open_image
+
+if TYPE_CHECKING:
+    from yolo_rs.imagery.geography import Georeference
 
 COLOURS = (
     "#ffd400", "#00e5ff", "#ff4fa3", "#7dff4f", "#ff8c1a",
@@ -89,7 +93,25 @@ def sheet(pictures: Sequence[Array], columns: int) -> Array:
     return np.vstack([np.hstack(tiles[i : i + columns]) for i in range(0, len(tiles), columns)])
 
 
-def save(path: Path, picture: Array) -> None:
+def _as_geotiff(picture: Array, georef: "Georeference") -> bytes:
+    import rasterio
+
+    height, width, _ = picture.shape
+    shrunk = rasterio.Affine.scale(georef.size[0] / width, georef.size[1] / height)
+    place = {"crs": georef.crs, "transform": georef.transform * shrunk}
+    with rasterio.MemoryFile() as memory:
+        with memory.open(
+            "GTiff", width, height, 3, dtype="uint8", tiled=True, compress="deflate", **place
+        ) as file:
+            file.write(np.moveaxis(picture, 2, 0))
+        return memory.read()
+
+
+def save(path: Path, picture: Array, georef: "Georeference | None" = None) -> None:
+    """With the georeference of the scene that it shows, a TIFF is a GeoTIFF."""
     with receipts.writing(path) as file:
         kind = Image.registered_extensions()[path.suffix.lower()]
-        Image.fromarray(picture).save(file, kind, quality=90)
+        if georef and kind == "TIFF":
+            file.write(_as_geotiff(picture, georef))
+        else:
+            Image.fromarray(picture).save(file, kind, quality=90)

@@ -81,6 +81,7 @@ class Image:
 
     georef: "Georeference | None" = None
     block_height = 1  # Reading fewer rows at a time than this saves no work.
+    is_striped = False  # Nor does reading less than whole rows.
     random_access = True  # A window can be read without decoding all that comes before it.
 
     @property
@@ -90,6 +91,15 @@ class Image:
     @property
     def longest(self) -> int:
         return max(self.size)
+
+    @property
+    def date(self) -> str:
+        """When it was taken, as its metadata says, if it does."""
+        return ""
+
+    def fingerprint(self) -> str:
+        """It differs once the file's pixels may have changed."""
+        raise NotImplementedError
 
     def _read(self, window: Window, width: int, height: int) -> View:
         raise NotImplementedError

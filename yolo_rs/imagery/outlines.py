@@ -9,6 +9,8 @@ from yolo_rs.geometry import Array, centres
 from yolo_rs.geometry.upright import area
 from yolo_rs.imagery.image import Outline, Window
 
+_SPECK = 64  # Pixels.
+
 
 def rectangles(boxes: Array) -> Array:
     return shapely.box(*np.asarray(boxes, float).T)
@@ -40,3 +42,17 @@ def mask(outline: Outline, window: Window, size: int) -> Array | None:
         return None
     transform = Affine((right - left) / size, 0, left, 0, (bottom - top) / size, top)
     return rasterio.features.geometry_mask([outline], (size, size), transform, invert=True)
+
+
+def of_mask(valid: Array | None, size: int, corner: tuple[int, int] = (0, 0)) -> Outline:
+    """Where a square with this corner has data. Specks are smoothed away."""
+    if valid is None or valid.all():
+        return shapely.box(*corner, corner[0] + size, corner[1] + size)
+    sieved = rasterio.features.sieve(valid.astype(np.uint8), _SPECK)
+    found = rasterio.features.shapes(sieved, sieved > 0, transform=Affine.translation(*corner))
+    return shapely.union_all([shapely.make_valid(shapely.geometry.shape(s)) for s, _ in found])
+
+
+def polygonal(shapes: Outline | Array) -> Outline:
+    """Valid, and without the lines and points that are left where outlines only touch."""
+    return shapely.buffer(shapely.make_valid(shapes, method="structure", keep_collapsed=False), 0)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
+from yolo_rs import addresses
 from yolo_rs.errors import BadFile
 from yolo_rs.files import PathLike
 from yolo_rs.geometry import Array
@@ -65,6 +66,8 @@ def _has_georeference_beside(path: PathLike) -> bool:
 @contextlib.contextmanager
 def _open(path: PathLike) -> Iterator[Image.Image]:
     too_large = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
+    if addresses.is_address(path):
+        raise NotAPhoto(path, "it is a raster")
     try:
         with Image.open(path, formats=("JPEG", "PNG", "TIFF", "BMP", "WEBP")) as image:
             if image.width * image.height > MAX_PIXELS:

@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import logging
+import os
 import threading
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -16,12 +19,12 @@ from rasterio.enums import MaskFlags, Resampling
 from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window as RasterWindow
 
-from yolo_rs import files
+from yolo_rs import addresses, files
 from yolo_rs.errors import BadFile
 from yolo_rs.geometry import Array
 from yolo_rs.geometry.upright import area
 from yolo_rs.imagery import bands as rules
-from yolo_rs.imagery import gdal_paths, geography, jpeg, stretching
+from yolo_rs.imagery import gdal_access, geography, jpeg, stretching
 from yolo_rs.imagery.image import Header, Image, View, Window, view_of
 
 MAX_SIDE, MAX_BANDS = 500_000, 512
@@ -31,6 +34,10 @@ MAX_VALUES = 2**26
 CACHE_BYTES = 256 * 2**20
 # A larger scene is sampled in a grid of this many patches a side, each of this many pixels a side.
 _SAMPLED_WHOLE, _PATCHES, _PATCH = 2**24, 16, 128
+# At an address, an overview of at least this side is sampled in their place.
+_OVERVIEW = 200
+# Seconds before each new try, when a read from an address fails in a way that GDAL does not retry.
+WAITS = (0.5, 2, 8)
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 warnings.filterwarnings("ignore", category=NodataShadowWarning)
@@ -62,21 +69,69 @@ def _known_of(file: Hashable) -> dict[Hashable, Any]:
 
 class Raster(Image):
     _cache_bytes = CACHE_BYTES  # GDAL has one cache for the whole process.
+    _alpha: int | None = None
 
     def __init__(self, path: str, bands: rules.Bands | None = None) -> None:
         """Without `bands` it gives only its header."""
-        self.path = path
-        with self._errors("it is not an image in a known format"):
-            self._file = file = rasterio.open(gdal_paths.plain(path))
+        self.path, self._is_remote = path, addresses.is_address(path)
+        self._open()
+        file = self._file
         try:
             self.header = self._header()
             self._allow_for_strips()
             self.georef, self.block_height = self.header.georef, file.block_shapes[0][0]
+            self.is_striped = file.block_shapes[0][1] >= file.width
             if bands:
                 self._choose(bands)
         except BaseException:
             self.close()
             raise
+
+    def _open(self) -> None:
+        local, remote = "it is not an image in a known format", "no GeoTIFF could be had from there"
+        with self._errors(remote if self._is_remote else local):
+            self._file, self._members = gdal_access.open_raster(self.path)
+
+    @functools.cached_property
+    def _identity(self) -> Hashable:
+        if not self._is_remote:
+            return tuple(map(files.identity, self._members))
+        file = self._file
+        rows, columns = (-(-a // b) for a, b in zip(file.shape, file.block_shapes[0], strict=True))
+        blocks = np.unique(np.linspace(0, rows * columns - 1, 64, dtype=int)).tolist()
+        with self._errors():  # A block's place in the file follows from the sizes of all before it.
+            return self.path, *(
+                file.get_tag_item(f"BLOCK_{item}_{i % columns}_{i // columns}", "TIFF", 1)
+                for i in blocks
+                for item in ("OFFSET", "SIZE")
+            )
+
+    def fingerprint(self) -> str:
+        if not self._is_remote:
+            return repr(self._identity)
+        # GDAL tells no time of change for an address, so the pixels have to tell.
+        if self._file.compression:
+            return repr(self._identity).replace(self.path, addresses.public(self.path))
+        if not self._file.overviews(1):
+            return os.urandom(16).hex()
+        return hashlib.sha256(self._overview(self._file.indexes)[0].tobytes()).hexdigest()
+
+    def _overview(self, indexes: Sequence[int]) -> tuple[Array, Array | None]:
+        """The coarsest one that is still of some size. It takes few bytes to fetch."""
+        factors = self._file.overviews(1)
+        factor = max((f for f in factors if self.longest / f >= _OVERVIEW), default=factors[0])
+        width, height = (max(1, side // factor) for side in self.size)
+        return self._values(indexes, (0, 0, *self.size), (height, width))
+
+    @property
+    def _samples_overview(self) -> bool:
+        return self._is_remote and bool(self._file.overviews(1))
+
+    @property
+    def date(self) -> str:
+        with self._errors():
+            tags = self._file.tags() | self._file.tags(ns="IMAGERY")
+        return next((v for k, v in tags.items() if k.upper().startswith("ACQUISITION")), "")
 
     def _header(self) -> Header:
         file = self._file
@@ -119,7 +174,7 @@ class Raster(Image):
         )
 
     def _once(self, question: Hashable, find: Callable[[], Any]) -> Any:
-        known = _known_of(files.identity(self.path))
+        known = _known_of(self._identity)
         if question not in known:
             known[question] = find()
         return known[question]
@@ -130,6 +185,8 @@ class Raster(Image):
         def find() -> bool:
             with self._errors():
                 rows = (self._file.read(band, window=_as_gdal(w))[::4] for w in self._patches(8))
+                if self._samples_overview:
+                    rows = (self._file.read(band, out_shape=(s, s)) for s in [_OVERVIEW])
                 values = np.concatenate([part[part > 0] for part in rows])
             return not values.size or bool((values == values.max()).mean() > 0.5)
 
@@ -158,9 +215,9 @@ class Raster(Image):
     def _errors(self, reason: str = "it is damaged or cut short") -> Iterator[None]:
         _LostPixels.heard.message = None
         try:
-            with rasterio.Env(GDAL_CACHEMAX=Raster._cache_bytes):
+            with rasterio.Env(GDAL_CACHEMAX=Raster._cache_bytes, **gdal_access.options(self.path)):
                 yield
-        except (RasterioError, UnicodeError) as error:
+        except (RasterioError, OSError, UnicodeError) as error:
             detail = " ".join(str(error.__cause__ or error).split())
             said = "" if "not recognized" in detail else f" ({detail})"
             raise BadFile(self.path, reason + said) from None
@@ -171,6 +228,18 @@ class Raster(Image):
         self, indexes: Sequence[int], window: Window, shape: tuple[int, int] | None = None
     ) -> tuple[Array, Array | None]:
         """These bands, and where GDAL's masks give each data. Both are [bands, height, width]."""
+        for wait in WAITS if self._is_remote else ():
+            try:
+                return self._values_once(indexes, window, shape)
+            except BadFile:
+                time.sleep(wait)
+                with contextlib.suppress(BadFile):
+                    self._open()
+        return self._values_once(indexes, window, shape)
+
+    def _values_once(
+        self, indexes: Sequence[int], window: Window, shape: tuple[int, int] | None
+    ) -> tuple[Array, Array | None]:
         file, where = self._file, {"window": _as_gdal(window), "out_shape": shape}
         stored = indexes if self._palette is None else (1,)
         masks = []
@@ -212,6 +281,11 @@ class Raster(Image):
                 return values.reshape(len(values), -1)
             return values[:, valid[:, ::step].all(axis=0)]
 
+        if self._samples_overview:
+            values, valid = self._overview(self._indexes)
+            return (
+                values.reshape(len(values), -1) if valid is None else values[:, valid.all(axis=0)]
+            )
         width, height = self.size
         everything = 0, 0, width, height
         if width * height <= min(_SAMPLED_WHOLE, MAX_VALUES // len(self._indexes)):
@@ -231,7 +305,9 @@ class Raster(Image):
     def _read(self, window: Window, width: int, height: int) -> View:
         count = (window[2] - window[0]) * (window[3] - window[1])
         too_many = count * len(self._indexes) > MAX_VALUES and count > width * height
-        values, valid = self._values(self._indexes, window, (height, width) if too_many else None)
+        # GDAL then reads an overview, which at an address saves most of the bytes.
+        shrinks = too_many or (self._is_remote and count >= 4 * width * height)
+        values, valid = self._values(self._indexes, window, (height, width) if shrinks else None)
         # In one band alone, the nodata value is only a dark or a bright pixel.
         valid = None if valid is None else np.asarray(valid.any(axis=0))
         return view_of(stretching.to_8_bits(values, self._limits), valid, width, height)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from yolo_rs import files
+from yolo_rs import addresses, files
 from yolo_rs.errors import BadFile
 from yolo_rs.files import PathLike
 from yolo_rs.geometry import Array, along
@@ -78,6 +78,9 @@ class Photo(InMemory):
     def longest(self) -> int:
         return self._longest
 
+    def fingerprint(self) -> str:
+        return repr(files.identity(self._name))
+
 
 def _is_plain(bands: Bands) -> bool:
     return not bands.indexes and bands.stretch == "auto"
@@ -98,27 +101,29 @@ def _from_array(source: Array, bands: Bands) -> InMemory:
 
 
 def name_of(source: Source) -> str:
-    if isinstance(source, Cutout):
-        return source.path
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "an array"
+    name = source.path if isinstance(source, Cutout) else source
+    return addresses.public(os.fspath(name)) if isinstance(name, str | os.PathLike) else "an array"
 
 
-def open_image(source: Source, bands: Bands, revisited: bool = False) -> Image:
+def open_image(source: Source, bands: Bands | None, revisited: bool = False) -> Image:
     """The whole image that `source` is, or is a part of. The caller closes it.
 
-    With `revisited`, a large image that can only be decoded whole is kept for the next time.
+    Without `bands` it is only to be measured. With `revisited`, a large image that can only be
+    decoded whole is kept for the next time.
     """
     if isinstance(source, Cutout):
         source = source.path
     if not isinstance(source, str | os.PathLike):
-        return _from_array(source, bands)
+        return _from_array(source, bands or Bands())
     try:
-        image: Image = Photo(source, bands)
+        image: Image = Photo(source, bands or Bands())
     except photos.NotAPhoto:
         from yolo_rs.imagery.rasters import Raster  # GDAL takes a while to load.
 
         image = Raster(os.fspath(source), bands)
-    return decoded.kept((files.identity(source), bands), image) if revisited else image
+    if not revisited or image.random_access:
+        return image
+    return decoded.kept((image.fingerprint(), bands), image)
 
 
 def raster_header(path: str) -> Header | None:

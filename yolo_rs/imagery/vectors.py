@@ -17,12 +17,14 @@ from rasterio.crs import CRS
 from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array
 from yolo_rs.geometry.upright import corners
-from yolo_rs.imagery import gdal_paths
+from yolo_rs.imagery import gdal_access, gdal_paths
 from yolo_rs.imagery.geography import WGS84, Georeference, reproject
 from yolo_rs.imagery.image import Outline
 
 # A layer or file of one of these names outlines the ground that was labelled.
 _AREA_NAME = re.compile(r"(?i)(.*[_ -])?(aois?|area.of.interest|study.?area|label+ed.?area)")
+# The layers of a map that `detect` writes. The user outlines what they have corrected in the last.
+DETECTIONS, FOOTPRINTS, COUNTS, REVIEWED = "detections", "footprints", "counts", "reviewed"
 
 
 @dataclasses.dataclass
@@ -76,6 +78,7 @@ class Layer:
 
 def read(path: str) -> list[Layer]:
     """Each layer that can have geometry. The only layer of a file is named for the file."""
+    gdal_access.require_local_features(path)
     layers, source = [], gdal_paths.plain(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # Of open rings, repeated ids and such.
@@ -97,17 +100,24 @@ def read(path: str) -> list[Layer]:
     return layers
 
 
+def read_flag(flag: str, path: str) -> list[Layer]:
+    if not os.path.isfile(path := os.path.expanduser(path)):
+        raise UserError(f"--{flag}={path} is not a file: name a GeoJSON, GeoPackage or shapefile.")
+    return read(path)
+
+
+def densified(shapes: Array) -> Array:
+    """With more points on their edges, since a long, straight edge bends in another CRS."""
+    return shapely.segmentize(shapes, shapely.length(shapes) / 64 + 1e-9)
+
+
 class AreaOfInterest:
     def __init__(self, layers: list[Layer], name: str) -> None:
         self.name = name
         if not any(shapely.area(shapely.make_valid(layer.shapes)).any() for layer in layers):
             raise UserError(f"{name} holds no polygon: draw the area of interest as one or more.")
-        # A long, straight edge bends in another CRS.
         self._layers = [
-            dataclasses.replace(
-                layer,
-                shapes=shapely.segmentize(layer.shapes, shapely.length(layer.shapes) / 64 + 1e-9),
-            )
+            dataclasses.replace(layer, shapes=densified(layer.shapes))
             for layer in layers
             if len(layer.shapes)
         ]
@@ -115,9 +125,7 @@ class AreaOfInterest:
     @classmethod
     def read(cls, path: str) -> "AreaOfInterest":
         """All the layers of a file, unless some are named as the area."""
-        if not os.path.isfile(path := os.path.expanduser(path)):
-            raise UserError(f"--aoi={path} is not a file: name a GeoJSON, GeoPackage or shapefile.")
-        layers = read(path)
+        layers = read_flag("aoi", path)
         return cls([layer for layer in layers if layer.is_area] or layers, f"--aoi={path}")
 
     def outline(self, georef: Georeference) -> Outline:

@@ -4,17 +4,16 @@ import collections
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from yolo_rs import console, receipts
+from yolo_rs import addresses, console, receipts
 from yolo_rs.errors import BadFile, UserError
-from yolo_rs.imagery import discovery, drawing, photos, sources
+from yolo_rs.imagery import discovery, drawing, photos, policy, sources
 from yolo_rs.imagery.image import Cutout
-from yolo_rs.imagery.sources import Source
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
 from yolo_rs.inference.outputs import WRITERS, Results
@@ -27,11 +26,12 @@ MAP_SUFFIXES = (".gpkg", ".geojson")
 SUFFIXES = (*WRITERS, *MAP_SUFFIXES)
 # An image of over twice this side is drawn at this side.
 OVERVIEW = 4096
-# This many pixels round an area of interest are read too, so that objects on its edge are whole.
+# Round an area of interest, at most this many pixels are read too.
 AOI_MARGIN = 256
 
-# Each image that is to be searched, or the part of it that is, or why it cannot be.
-Inputs: TypeAlias = dict[str, Source | BadFile]
+# An image that is to be searched, or the part of it that is, or why it cannot be.
+Input: TypeAlias = str | Cutout | BadFile
+Inputs: TypeAlias = dict[str, Input]
 
 _PASSED_OVER = {
     discovery.UNLISTABLE: "this folder may not be listed",
@@ -40,7 +40,7 @@ _PASSED_OVER = {
 
 
 def find_images(named: list[str]) -> Inputs:
-    """The files named, and the images in and below the folders named."""
+    """The files and addresses named, and the images in and below the folders named."""
     found, own, seen = Inputs(), list[str](), set[str]()
 
     def passed_over(reason: str, path: str) -> None:
@@ -50,7 +50,7 @@ def find_images(named: list[str]) -> Inputs:
             own.append(path)
 
     for item in named:
-        if not os.path.exists(item):
+        if not (os.path.exists(item) or addresses.is_address(item)):
             raise UserError(f"{item} does not exist: name images, or folders of them.")
         if os.path.isdir(item):
             found |= {
@@ -71,8 +71,9 @@ def find_images(named: list[str]) -> Inputs:
 
 def picture_paths(images: Inputs, folder: Path) -> dict[str, Path]:
     """Where each image is drawn. The images' own folders are kept, so that no two collide."""
-    common = os.path.commonpath([os.path.dirname(os.path.abspath(image)) for image in images])
-    paths = {image: folder / os.path.relpath(image, common) for image in images}
+    names = {image: os.path.abspath(addresses.public(image)) for image in images}
+    common = os.path.commonpath([*map(os.path.dirname, names.values())])
+    paths = {image: folder / os.path.relpath(name, common) for image, name in names.items()}
     inputs = {os.path.realpath(image) for image in images}
     for image, path in paths.items():
         if not photos.is_picture(path.name):
@@ -81,6 +82,10 @@ def picture_paths(images: Inputs, folder: Path) -> dict[str, Path]:
             raise UserError(f"--draw={folder} would overwrite {image}: name another folder.")
     receipts.require_replaceable(*paths.values())
     return paths
+
+
+def is_map(output: Path | None) -> bool:
+    return bool(output and output.suffix.lower() in MAP_SUFFIXES)
 
 
 def check_output(output: Path, inputs: list[str]) -> None:
@@ -102,8 +107,20 @@ def _georeference(image: str, needed_by: str) -> "Georeference":
     return header.georef
 
 
-def on_the_ground(images: Inputs, needed_by: str, aoi: str) -> Inputs:
-    """Marks the images that have no georeference. With `aoi`, keeps only what lies in it."""
+def aoi_margin(detector: Detector, georef: "Georeference") -> int:
+    """Pixels that hold the outer half of a large object."""
+    imagery = detector.spec.imagery
+    scale = detector.viewing.scale or policy.trained_scale(imagery, georef).min()
+    return int(min(AOI_MARGIN, 0.75 * (imagery.large_object or np.inf) / scale + 8))
+
+
+def on_the_ground(
+    images: Inputs, needed_by: str, aoi: str, margin: Callable[["Georeference"], int]
+) -> Inputs:
+    """Marks the images that have no georeference. With `aoi`, keeps only what lies in it.
+
+    `margin` gives the pixels that are read round it too, so that objects on its edge are whole.
+    """
     from yolo_rs.imagery import outlines, vectors
 
     area, parts = vectors.AreaOfInterest.read(aoi) if aoi else None, Inputs()
@@ -115,54 +132,80 @@ def on_the_ground(images: Inputs, needed_by: str, aoi: str) -> Inputs:
         if not (georef and area):
             parts[image] = source
         elif (outline := area.outline(georef)).area:
-            around = np.add(outlines.window_of(outline), [-AOI_MARGIN] * 2 + [AOI_MARGIN] * 2)
+            around = np.add(outlines.window_of(outline), margin(georef) * np.array([-1, -1, 1, 1]))
             left, top, right, bottom = np.clip(around, 0, georef.size * 2).tolist()
             parts[image] = Cutout(image, (left, top, right, bottom), outline)
     if not parts:
         raise UserError(f"--aoi={aoi} touches no scene: check the CRS of both.")
     if outside := [image for image in images if image not in parts]:
         console.say(
-            f"Outside --aoi: {console.counted(len(outside), 'scene')}, such as {outside[0]}."
+            f"Outside --aoi: {console.counted(len(outside), 'scene')}, such as "
+            f"{addresses.public(outside[0])}."
         )
     return parts
 
 
 def _draw(image: str, found: Detections, path: Path) -> None:
     longest = max(found.image_size)
-    pixels, boxes = sources.glance(
+    pixels, rows = sources.glance(
         image, found.rows, longest if longest <= 2 * OVERVIEW else OVERVIEW, revisited=False
     )
-    drawing.save(
-        path,
-        drawing.draw(pixels, boxes, found.classes, found.names, found.scores, shape=found.shape),
+    picture = drawing.draw(
+        pixels, rows, found.classes, found.names, found.scores, shape=found.shape
     )
+    drawing.save(path, picture, found.georef)
 
 
-def _write(results: Results, spec: ModelSpec, output: Path | None) -> None:
+class Tally:
+    """Counts what was found and what failed, and draws the pictures that were asked for."""
+
+    def __init__(self, images: int, drawn: dict[str, Path]) -> None:
+        self._images, self._drawn = images, drawn
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._failed = self._undrawn = 0
+
+    def fail(self, error: BadFile) -> None:
+        if self._failed == self._images - 1:  # An earlier output is worth more than none.
+            raise error
+        console.say(f"error: {error}")
+        self._failed += 1
+
+    def add(self, image: str, found: Detections) -> Detections:
+        counts = np.bincount(found.classes, minlength=len(found.names)).tolist()
+        self._counts += collections.Counter(dict(zip(found.names, counts, strict=True)))
+        if image in self._drawn:
+            try:
+                _draw(image, found, self._drawn[image])
+            except UserError as error:
+                console.say(f"error: {error}")
+                self._undrawn += 1
+        return found
+
+    def finish(self) -> int:
+        """Says what was found. Returns the exit status: 1 if an input was unusable."""
+        listed = ", ".join(f"{count:,} {name}" for name, count in self._counts.most_common())
+        done = f"{self._images - self._failed:,} of " * bool(self._failed)
+        console.say(
+            f"Found {listed or 'nothing'} in {done}{console.counted(self._images, 'image')}."
+        )
+        return int(bool(self._failed or self._undrawn))
+
+
+def write_table(results: Results, spec: ModelSpec, output: Path | None) -> None:
+    """Writes CSV or COCO JSON to `output`, or CSV to standard output."""
     if not output:
         WRITERS[".csv"](results, spec, sys.stdout)
-    elif output.suffix.lower() in MAP_SUFFIXES:
-        from yolo_rs.inference import maps
-
-        maps.write(results, spec.head.shape, output)
-    else:
-        with receipts.writing(output) as file:
-            text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
-            WRITERS[output.suffix.lower()](results, spec, text)
-            text.detach()
+        return
+    with receipts.writing(output) as file:
+        text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+        WRITERS[output.suffix.lower()](results, spec, text)
+        text.detach()
 
 
 def detect_files(
-    detector: Detector,
-    images: Inputs,
-    score: float | None,
-    output: Path | None,
-    drawn: dict[str, Path],
-) -> int:
-    """Writes to `output`, or as CSV to standard output. Returns 1 if an input was unusable."""
-    counts: collections.Counter[str] = collections.Counter()
-    failed: list[str] = []
-    undrawn: list[str] = []
+    detector: Detector, images: Inputs, score: float | None, output: Path | None, tally: Tally
+) -> None:
+    """Writes each image's results as they come."""
 
     def results() -> Iterator[tuple[str, Detections]]:
         stream = detector.stream(list(images.values()), score)
@@ -170,24 +213,8 @@ def detect_files(
             stream = console.track(stream, len(images), "Detecting")
         for image, found in zip(images, stream, strict=True):
             if isinstance(found, BadFile):
-                if len(failed) == len(images) - 1:  # An earlier output is worth more than none.
-                    raise found
-                console.say(f"error: {found}")
-                failed.append(image)
-                continue
-            counts.update(found.labels.tolist())
-            if image in drawn:
-                try:
-                    _draw(image, found, drawn[image])
-                except UserError as error:
-                    console.say(f"error: {error}")
-                    undrawn.append(image)
-            yield image, found
+                tally.fail(found)
+            else:
+                yield addresses.public(image), tally.add(image, found)
 
-    _write(results(), detector.spec, output)
-    listed = ", ".join(f"{count:,} {name}" for name, count in counts.most_common()) or "nothing"
-    done = f"{len(images) - len(failed):,} of " * bool(failed) + console.counted(
-        len(images), "image"
-    )
-    console.say(f"Found {listed} in {done}.")
-    return int(bool(failed or undrawn))
+    write_table(results(), detector.spec, output)

@@ -16,7 +16,7 @@ from yolo_rs.geometry import Array, oriented, upright
 from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import policy
 from yolo_rs.imagery.bands import Misfit
-from yolo_rs.imagery.image import Cutout, View
+from yolo_rs.imagery.image import Cutout, Image, View
 from yolo_rs.imagery.sources import Source, name_of, open_image
 from yolo_rs.inference import scanning
 from yolo_rs.inference.detections import Detections
@@ -57,8 +57,8 @@ class Detector:
 
     def __init__(self, runner: Runner, spec: ModelSpec, viewing: ViewOptions | None = None) -> None:
         self.runner, self.spec, self.classes = runner, spec, spec.classes
-        self._viewing = viewing or ViewOptions()
-        self._bands = policy.bands_for(spec, self._viewing)
+        self.viewing = viewing or ViewOptions()
+        self.bands = policy.bands_for(spec, self.viewing)
         self._said: set[tuple[bool, str]] = set()
 
     @overload
@@ -108,15 +108,27 @@ class Detector:
             return results
         return [(oriented.as_rows(upright.corners(kept[0])), *kept[1:]) for kept in results]
 
+    def presentation(self, image: Image, source: Source) -> policy.Presentation:
+        # A photograph's size would decode it, and its longer side decides alone.
+        size = image.size if image.georef else (image.longest,) * 2
+        try:
+            is_part = isinstance(source, Cutout)
+            return policy.present(self.spec, size, image.georef, is_part, self.viewing)
+        except (Misfit, UserError) as error:
+            raise BadFile(name_of(source), str(error).rstrip(".")) from None
+
+    def grid(self, image: Image, source: Source, shown: policy.Presentation) -> Grid:
+        assert shown.scale is not None
+        window = source.window if isinstance(source, Cutout) else (0, 0, *image.size)
+        overlap = policy.overlap_for(self.spec, self.viewing)
+        return Grid(window, shown.scale, self.spec.image_size, overlap)
+
     def _prepare(self, source: Source | BadFile) -> _Prepared:
         if isinstance(source, BadFile):
             return source
         try:
-            with contextlib.closing(open_image(source, self._bands)) as image:
-                # A photograph's size would decode it, and its longer side decides alone.
-                size = image.size if image.georef else (image.longest,) * 2
-                is_part = isinstance(source, Cutout)
-                shown = policy.present(self.spec, size, image.georef, is_part, self._viewing)
+            with contextlib.closing(open_image(source, self.bands)) as image:
+                shown = self.presentation(image, source)
                 if shown.tiled:
                     return _Tiled(source, shown)
                 view, letterbox = image.letterbox(self.spec.image_size, shown.scale)
@@ -126,7 +138,7 @@ class Detector:
         except (Misfit, UserError) as error:
             return BadFile(name_of(source), str(error).rstrip("."))
 
-    def _announce(self, name: str, shown: policy.Presentation) -> None:
+    def announce(self, name: str, shown: policy.Presentation) -> None:
         """Says each way of showing an image once."""
         if shown.scale is None or (shown.tiled, shown.reason) in self._said:
             return
@@ -135,7 +147,7 @@ class Detector:
         if shown.tiled:
             size, overlap = (
                 self.spec.image_size,
-                policy.overlap_for(self.spec, self._viewing),
+                policy.overlap_for(self.spec, self.viewing),
             )
             console.say(
                 f"Scanning {name} in tiles of {size} px that overlap by {overlap:.0%}, {how}."
@@ -158,7 +170,7 @@ class Detector:
 
     def _in_source(self, kept: Kept, item: _Whole) -> Detections:
         (boxes, scores, classes), letterbox = kept, item.letterbox
-        self._announce(item.name, item.shown)
+        self.announce(item.name, item.shown)
         size = (letterbox.source_width, letterbox.source_height)
         rows = letterbox.to_source(boxes)
         found = Detections(
@@ -167,14 +179,12 @@ class Detector:
         return found.where(scanning.mostly_valid(boxes, item.view.valid)).in_image()
 
     def _scan(self, item: _Tiled, scores: tuple[float, ...]) -> Detections | BadFile:
-        spec, overlap = self.spec, policy.overlap_for(self.spec, self._viewing)
+        spec = self.spec
         cutout = item.source if isinstance(item.source, Cutout) else None
-        self._announce(name_of(item.source), item.shown)
-        assert item.shown.scale is not None
+        self.announce(name_of(item.source), item.shown)
         try:
-            with contextlib.closing(open_image(item.source, self._bands, bool(cutout))) as image:
-                window = cutout.window if cutout else (0, 0, *image.size)
-                grid = Grid(window, item.shown.scale, spec.image_size, overlap)
+            with contextlib.closing(open_image(item.source, self.bands, bool(cutout))) as image:
+                grid = self.grid(image, item.source, item.shown)
                 outline = cutout.outline if cutout else None
                 kept = scanning.scan(self.run, image, grid, spec, outline, min(scores))
                 found = Detections(*kept, self.classes, image.size, image.georef, spec.head.shape)

@@ -47,10 +47,29 @@ def _require_shapes(shapes: Shapes | None, spec: ModelSpec, folder: Path) -> Non
             raise runs.damaged(folder, cause)
 
 
+def _litert_file(folder: Path, precision: Precision) -> Path | None:
+    """The LiteRT model that is to be run, if there is one."""
+    path = runs.SHIPPED_INT8 if folder == runs.SHIPPED_RUN else folder / runs.LITERT_FILE
+    wanted = precision == "auto" or not (folder / runs.RUN_FILE).is_file()
+    return path if wanted and path.is_file() else None
+
+
+def model_files(model: PathLike | None, precision: Precision) -> dict[str, Path]:
+    """All that `load` needs of a model, by the names that it would have in a folder of its own."""
+    if is_server(model):
+        return {}
+    folder = find_model(model)[0]
+    run, litert = runs.Run(folder), _litert_file(folder, precision)
+    if not run.info_file.is_file():
+        return {
+            p.relative_to(folder).as_posix(): p for p in sorted(folder.rglob("*")) if p.is_file()
+        }
+    weights = {runs.LITERT_FILE: litert} if litert else {run.best_weights.name: run.best_weights}
+    return {runs.RUN_FILE: run.info_file} | weights
+
+
 def _runner(folder: Path, spec: ModelSpec, precision: Precision) -> Runner:
-    litert = runs.SHIPPED_INT8 if folder == runs.SHIPPED_RUN else folder / runs.LITERT_FILE
-    is_run = (folder / runs.RUN_FILE).is_file()
-    if litert.is_file() and (precision == "auto" or not is_run):
+    if litert := _litert_file(folder, precision):
         from yolo_rs.inference.runners.litert import LiteRTRunner
 
         try:
@@ -62,7 +81,7 @@ def _runner(folder: Path, spec: ModelSpec, precision: Precision) -> Runner:
         _require_shapes(runner.shapes, spec, folder)
         return runner
     with _building:
-        if not is_run:
+        if not (folder / runs.RUN_FILE).is_file():
             from yolo_rs.inference.runners.saved_model import SavedModelRunner
 
             saved = SavedModelRunner(runs.verified(spec, folder / "saved_model.pb").parent)

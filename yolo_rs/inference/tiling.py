@@ -23,6 +23,13 @@ class Tile(NamedTuple):
     view: View
 
 
+class Part(NamedTuple):
+    """A rectangle of a grid's tiles."""
+
+    columns: range
+    rows: range
+
+
 class _Axis:
     """A window's width or height, in source pixels and at the model's scale."""
 
@@ -33,14 +40,18 @@ class _Axis:
         self.length = max(1, round((end - start) * self.gain))
         self.starts = tile_starts(self.length, size, overlap)
 
-    def cells(self, wanted: int) -> Iterator[tuple[int, int, int, int]]:
-        """Each cell's start and end in the source, and at the model's scale."""
-        step = self.unit * max(1, wanted // self.unit)
-        for first in range(self.start, self.end, step):
-            last = min(first + step, self.end)
+    def cells(self, wanted: int, tiles: range, size: int) -> list[tuple[int, int, int, int]]:
+        """Those under these tiles, as start and end in the source and at the model's scale."""
+        step, scaled_unit = self.unit * max(1, wanted // self.unit), self.unit * self.gain
+        low = self.start + self.unit * int(self.starts[tiles[0]] // scaled_unit)
+        high = self.start + self.unit * math.ceil((self.starts[tiles[-1]] + size) / scaled_unit)
+        high, cells = min(high, self.end), []
+        for first in range(low, high, step):
+            last = min(first + step, high)
             scaled = round((first - self.start) * self.gain)
             if (end := max(1, round((last - self.start) * self.gain))) > scaled:
-                yield first, last, scaled, end
+                cells.append((first, last, scaled, end))
+        return cells
 
 
 def _joined(parts: list[tuple[View, tuple[slice, slice]]]) -> View:
@@ -66,6 +77,13 @@ class Grid:
     def __len__(self) -> int:
         return len(self.across.starts) * len(self.down.starts)
 
+    @property
+    def whole(self) -> Part:
+        return Part(range(len(self.across.starts)), range(len(self.down.starts)))
+
+    def corner(self, tile: Tile) -> tuple[int, int]:
+        return self.across.starts[tile.column], self.down.starts[tile.row]
+
     def frames(self, columns: Array, rows: Array) -> Array:
         """The boxes of these tiles."""
         x, y = self.across.starts[columns], self.down.starts[rows]
@@ -76,46 +94,52 @@ class Grid:
         moved = boxes / along(boxes, (x.gain, y.gain)) + along(boxes, (x.start, y.start))
         return clipped(moved, (0, 0, x.end, y.end)).astype(np.float32)
 
-    def _strips(self, image: Image, channels: int) -> Iterator[View]:
-        """The window from top to bottom at the model's scale."""
-        width = max(self.across.length, self.size)
+    def _strips(self, image: Image, channels: int, part: Part) -> Iterator[tuple[int, int, View]]:
+        """A part from top to bottom at the model's scale, each strip with its left and top."""
         rows = min(max(image.block_height, 256), 1024, int(512 / self.down.gain))
-        for top, bottom, y1, y2 in self.down.cells(rows):
+        for top, bottom, y1, y2 in self.down.cells(rows, part.rows, self.size):
+            cells = self.across.cells(CELL_PIXELS // (bottom - top), part.columns, self.size)
+            x0, width = cells[0][2], max(cells[-1][3] - cells[0][2], self.size)
             pixels, valid = np.full((y2 - y1, width, channels), PAD_VALUE, np.uint8), None
-            wanted = int(CELL_PIXELS / (bottom - top))
-            for left, right, x1, x2 in self.across.cells(wanted):
+            for left, right, x1, x2 in cells:
                 view = image.read((left, top, right, bottom), x2 - x1, y2 - y1)
-                pixels[:, x1:x2] = view.pixels
+                pixels[:, x1 - x0 : x2 - x0] = view.pixels
                 if view.valid is not None:
                     valid = np.ones(pixels.shape[:2], bool) if valid is None else valid
-                    valid[:, x1:x2] = view.valid
-            yield View(pixels, valid)
+                    valid[:, x1 - x0 : x2 - x0] = view.valid
+            yield x0, y1, View(pixels, valid)
 
-    def _wanted(self, row: int, outline: Outline | None) -> Array:
-        columns = np.arange(len(self.across.starts))
+    def wanted(self, columns: range, row: int, outline: Outline | None) -> list[int]:
+        """Those of these tiles that touch the outline."""
         if outline is None:
-            return columns
+            return [*columns]
         from yolo_rs.imagery import outlines
 
-        frames = self.to_source(self.frames(columns, np.full_like(columns, row)))
-        return columns[outlines.shares_inside(outline, frames) > 0]
+        frames = self.to_source(self.frames(np.array(columns), np.full(len(columns), row)))
+        return np.array(columns)[outlines.shares_inside(outline, frames) > 0].tolist()
 
-    def tiles(self, image: Image, channels: int, outline: Outline | None) -> Iterator[Tile]:
+    def tiles(
+        self, image: Image, channels: int, outline: Outline | None, part: Part | None = None
+    ) -> Iterator[Tile]:
         """Row by row, without those that hold no data or miss the outline."""
-        size, strips = self.size, self._strips(image, channels)
-        held: list[tuple[int, View]] = []  # Strips, each with its first row.
-        reached = 0
-        for row, y in enumerate(self.down.starts.tolist()):
-            held = [(top, strip) for top, strip in held if top + len(strip.pixels) > y]
+        size, part = self.size, part or self.whole
+        strips, held, reached = (
+            self._strips(image, channels, part),
+            list[tuple[int, int, View]](),
+            0,
+        )
+        for row in part.rows:
+            y = int(self.down.starts[row])
             while reached < min(y + size, self.down.length):
-                held.append((reached, next(strips)))
-                reached += len(held[-1][1].pixels)
-            for column in self._wanted(row, outline).tolist():
-                x = self.across.starts[column]
+                held.append(next(strips))
+                reached = held[-1][1] + len(held[-1][2].pixels)
+            held = [(left, top, strip) for left, top, strip in held if top + len(strip.pixels) > y]
+            for column in self.wanted(part.columns, row, outline):
+                x = self.across.starts[column] - held[0][0]
                 view = _joined(
                     [
                         (strip, np.s_[max(0, y - top) : y + size - top, x : x + size])
-                        for top, strip in held
+                        for _, top, strip in held
                     ]
                 )
                 if view.valid is None or view.valid[:, : self.across.length].any():

@@ -1,0 +1,1 @@
+"""Detection over a region: scenes are cut into blocks, searched, and joined into one map."""
