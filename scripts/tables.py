@@ -13,7 +13,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import intervals
 from matplotlib.figure import Figure
 from paper_figures import TABLES, Table
 
@@ -22,10 +21,12 @@ from yolo_rs.config import Config, DataConfig, load_config
 from yolo_rs.datasets import Record, history, load_dataset, splits
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation import plots, scoring
+from yolo_rs.evaluation import comparison, plots, scoring
+from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
 from yolo_rs.options import option
+from yolo_rs.spec import DEFAULT_SCORE
 from yolo_rs.training.job import train
 
 # Where each measure stands in metrics.json.
@@ -71,12 +72,14 @@ def _intervals(records: list[Record], found: dict[str, list[Detections]]) -> str
     (baseline, first), *others = found.items()
     text = ""
     for preset, second in others:
-        rows = intervals.differences(records, first, second).items()
+        compared = comparison.differences(
+            records, [first, second], [DEFAULT_SCORE] * 2, by_size=True
+        )
         text += (
             f"\n| `{preset}` less `{baseline}` | AP50 | 95% interval over images |\n|---|---|---|\n"
         )
         text += "".join(
-            f"| {k} | {v:+.1f} | {low:+.1f} to {high:+.1f} |\n" for k, (v, low, high) in rows
+            f"| {row[0]} | {row[3]} | {row[4]} |\n" for row in comparison.table("", compared).rows
         )
     return text
 
@@ -149,7 +152,7 @@ def _main(given: dict[str, Any], names: list[str]) -> None:
                 run = runs.Run(Path(flags.output, f"{preset}_seed{seed}"))
                 train(load_config(preset, seed=seed, workdir=run.folder, **given))
                 records, found, speed = _final_detections(run, table)
-                scores = scoring.score_detections(records, found, speed=speed)
+                scores = score_detections(records, found, speed=speed)
                 results.setdefault(preset, []).append(scores)
                 detections.setdefault(preset, found)
                 first.setdefault(preset, run)

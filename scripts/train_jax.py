@@ -23,7 +23,7 @@ from yolo_rs import command, console, files, recipes, runs
 from yolo_rs.backend import keras
 from yolo_rs.config import Config, load_config
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation import scoring
+from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.geometry import nms
 from yolo_rs.inference import outputs
 from yolo_rs.inference.runners import Runner
@@ -161,7 +161,7 @@ def _finish(loop: Loop) -> None:
     if loop.state.best_step == loop.state.step:  # Thresholds are for the best weights.
         run.create(validation.with_thresholds(job, found), job.config)
     resume.make_way_for_report(run)
-    scores = scoring.score_detections(val, found, title, run.report, curves=curves, notes=job.notes)
+    scores = score_detections(val, found, title, run.report, curves=curves, notes=job.notes)
     files.write_json(run.history_file, curves, indent=None)
     print(f"{title}: mAP50 {console.percent(scores['map50'])}")
 

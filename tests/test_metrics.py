@@ -9,7 +9,8 @@ from pycocotools.cocoeval import COCOeval
 from yolo_rs.datasets.record import CROWD, DIFFICULT, NORMAL
 from yolo_rs.errors import UserError
 from yolo_rs.evaluation import partition
-from yolo_rs.evaluation.scoring import evaluate, score_detections
+from yolo_rs.evaluation.figures import score_detections
+from yolo_rs.evaluation.scoring import evaluate
 
 A, B, C, FAR = [0, 0, 100, 100], [200, 0, 300, 100], [400, 0, 500, 100], [700, 700, 800, 800]
 

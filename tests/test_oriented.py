@@ -184,6 +184,7 @@ def test_a_model_learns_angles_and_every_form_of_it_agrees(imagenet, tmp_path):
     assert trained["shape"] == "oriented" and trained["map50"] > 0.95 and trained["map75"] > 0.5
 
     assert command("export", model=run, output=tmp_path / "lite", format="litert") == 0
+    assert command("export", model=run, output=tmp_path / "onnx", format="onnx") == 0
     wanted = yolo_rs.load(run)(data / "23.png")
     assert len(wanted) == 1 and iou(wanted.corners[0], ship) > 0.6
     signatures = tf.saved_model.load(str(run / "export/1")).signatures

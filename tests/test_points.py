@@ -133,6 +133,7 @@ def test_a_model_learns_points_in_four_bands(imagenet, tmp_path):
         served(tf.constant(np.float32([image])))["points"][0, 0], found.points[0], atol=0.2
     )
     assert yolo_rs.load(run / "export").spec.thresholds == (trained["classes"]["object"]["score"],)
+    assert command("export", model=run, output=tmp_path / "onnx", format="onnx") == 2
     assert command("detect", data / "14.tif", model=run, output=tmp_path / "a.geojson") == 0
     mapped = json.loads((tmp_path / "a.geojson").read_text())["features"]
     assert [feature["geometry"]["type"] for feature in mapped] == ["Point"] * len(found)

@@ -2,10 +2,8 @@
 
 import shutil
 
-import intervals
 import pytest
 import tables
-from helpers import detections, record
 from paper_figures import TABLES
 
 from yolo_rs.config import presets
@@ -35,13 +33,3 @@ def test_every_table_is_written_beside_the_papers_figures(
     for column, cell, paper in zip(table.columns, cells, table.rows[last], strict=True):
         assert f"({paper:g})" in cell
         assert column not in ("mAP50", "recall", "large") or float(cell.split()[0]) > 95
-
-
-def test_a_differences_interval_is_that_of_a_binomial_share():
-    """Each image has one target. One model finds them all, and the other every second one."""
-    box = [[0, 0, 9, 9]]
-    records, all_found = [record(box)] * 100, [detections(box, [0.9])] * 100
-    half_found = [detections(box, [0.9]), detections([], [])] * 50
-    value, low, high = intervals.differences(records, half_found, all_found, 300)["mAP50"]
-    assert value == pytest.approx(50) and (low, high) == pytest.approx((40.2, 59.8), abs=2)
-    assert intervals.differences(records, half_found, half_found, 20)["mAP50"] == (0, 0, 0)

@@ -55,13 +55,16 @@ class DataConfig(options.Checked):
     """Which images and labels to read, and how to split them."""
 
     config: str = option("", "A preset's name (`describe` lists them) or the path of a flagfile.")
-    data: str = option("", "The data set's folder or index file.")
+    data: options.Several = option("", "The data set's folder or index file. Repeat it for more.")
     dataset: str = option("", "Without --data, the folder to read under $YOLO_RS_DATA or data/.")
     format: Format = option("auto", "The layout of the labels.")
     unlabelled: Unlabelled = option(
         "auto", "What an image without labels is. `auto` is background where the layout says so."
     )
     classes: tuple[str, ...] = option((), "Keep only these classes and the images that hold them.")
+    rename: tuple[str, ...] = option(
+        (), "Renames and merges classes: airplane=aircraft,car=vehicle."
+    )
     shape: Shape = option("auto", "What is learnt and scored. `auto` is what the labels are.")
     radius: str = option("", "How near a point must be to count: 6m, or 10 for pixels.")
     train_split: str = option("", "Which of the data set's own splits to train on.")
@@ -90,6 +93,9 @@ class DataConfig(options.Checked):
         check_imagery(self.bands, self.stretch, self.scale, self.whole)
         if self.radius:
             Radius.parse(self.radius)
+        for item in self.rename:
+            if not re.fullmatch(r"\s*\S.*=\s*\S.*", item):
+                raise UserError(f"--rename has {item}, which is no pair: write old=new,old=new.")
 
     @property
     def channels(self) -> int:
@@ -343,6 +349,7 @@ def _read_flagfile(path: Path, depth: int = 0) -> Iterator[tuple[bool, dict[str,
     if depth > MAX_INCLUDE_DEPTH:
         raise UserError(f"{path} is included over {MAX_INCLUDE_DEPTH} deep: remove the circle.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    sources: list[str] = []
     is_ours = path.resolve().is_relative_to(PRESETS.resolve())
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if not line or line.startswith(("#", "//")):
@@ -358,6 +365,8 @@ def _read_flagfile(path: Path, depth: int = 0) -> Iterator[tuple[bool, dict[str,
             raise UserError(f"{path}, line {number}: {error}") from None
         if stray:
             raise UserError(f"{path}, line {number}: write one --name=value on each line.")
+        if "data" in setting:  # Those of one file add up.
+            setting["data"] = options.one_or_several(sources := [*sources, setting["data"]])
         yield is_ours, setting
 
 
@@ -367,11 +376,15 @@ def _as_flags(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in known:
             raise UserError(f"Unknown setting {name}.{suggest(name, known)}")
-        if name == "radius":
+        if name == "data":
+            settings[name] = options.one_or_several(value)
+        elif name == "rename" and isinstance(value, dict):
+            settings[name] = tuple(map("=".join, value.items()))
+        elif name == "radius":
             settings[name] = str(value)
         elif isinstance(value, os.PathLike):
             settings[name] = os.fspath(value)
-        elif name in ("classes", "drops", "bands"):
+        elif name in ("classes", "drops", "bands", "rename"):
             settings[name] = tuple(value.split(",") if isinstance(value, str) else map(str, value))
     return settings
 
@@ -405,4 +418,7 @@ def as_flagfile(config: Config) -> str:
     """A flagfile that gives these settings."""
     settings = dataclasses.asdict(config)
     del settings["config"], settings["workdir"], settings["overridden"]
-    return "".join(options.as_flag(k, v) + "\n" for k, v in settings.items() if v is not None)
+    pairs = [("data", source) for source in options.each(settings.pop("data"))] + [
+        *settings.items()
+    ]
+    return "".join(options.as_flag(k, v) + "\n" for k, v in pairs if v is not None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import textwrap
 import typing
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,19 @@ from typing import Any, Literal
 from absl import flags
 
 from yolo_rs.errors import UserError, suggest
+
+# The type of a flag that may be given many times. Given once, it is plain text.
+Several = str | tuple[str, ...]
+
+
+def each(value: Any) -> tuple[str, ...]:
+    """The values of such a flag, or of its keyword in Python."""
+    values = value if isinstance(value, list | tuple) else [value] if value else []
+    return tuple(map(os.fspath, values))
+
+
+def one_or_several(value: Any) -> Several:
+    return values if len(values := each(value)) > 1 else "".join(values)
 
 
 def option(
@@ -52,6 +66,7 @@ def _define(cls: Any) -> flags.FlagValues:
         int: flags.DEFINE_integer,
         float: flags.DEFINE_float,
         tuple[str, ...]: flags.DEFINE_list,
+        Several: flags.DEFINE_multi_string,
     }
     for field in flags_of(cls):
         define = definers.get(_kind(field), flags.DEFINE_string)
@@ -69,11 +84,13 @@ def parse(cls: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str
         raise UserError(f"Unknown flag --{error.flagname}.{hint} --help lists the flags.") from None
     except flags.Error as error:
         raise UserError(f"Bad {error}. --help says what each flag takes.") from None
+    many = {field.name for field in flags_of(cls) if field.type == Several}
     for name in values:
-        if values[name].present > 1:
+        if values[name].present > 1 and name not in many:
             several = ", with commas between its values" * isinstance(values[name].value, list)
             raise UserError(f"--{name} is given more than once: give it once{several}.")
     given = {name: values[name].value for name in values if values[name].present}
+    given |= {name: one_or_several(given[name]) for name in many & given.keys()}
     return {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}, positional
 
 

@@ -22,7 +22,7 @@ from yolo_rs.spec import Imagery, ModelSpec
 FORMAT_VERSION = 3
 RUN_FILE = "run.json"
 EXPORT_FILE = "assets.extra/yolo_rs.json"
-LITERT_FILE = "model.tflite"
+LITERT_FILE, ONNX_FILE = "model.tflite", "model.onnx"
 SPLIT_FILE, EXPORT_SPLIT_FILE = "split.json", "assets.extra/split.json"
 # The shipped model is a run folder, with its int8 copy in it.
 SHIPPED_RUN = Path(__file__).with_name(SHIPPED)

@@ -13,7 +13,7 @@ from benchmarks.timing import Flags, compare
 from yolo_rs.datasets import Record, load_dataset
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.readers import voc
-from yolo_rs.evaluation.scoring import score_detections
+from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.inference.detections import Detections
 
 
@@ -21,13 +21,13 @@ def labels(config: Flags) -> None:
     """VOC files, beside a pass that only parses each and finds its objects."""
 
     def bare() -> int:
-        files = Path(config.data).rglob("*.xml")
+        files = Path(str(config.data)).rglob("*.xml")
         return sum(len(ElementTree.parse(file).findall("object")) for file in files)
 
     print(f"{bare():,} boxes")
     sides = {
         "bare ElementTree": bare,
-        "parsed": lambda: voc.read(Folder(config.data)),
+        "parsed": lambda: voc.read(Folder(str(config.data))),
         "parsed, repaired and split": lambda: load_dataset(
             dataclasses.replace(config, format="voc")
         ),

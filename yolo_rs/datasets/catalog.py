@@ -27,7 +27,7 @@ KNOWN = {
 def locate(config: DataConfig) -> Path:
     """The data set that the settings mean. The demo's is drawn if it is not there yet."""
     if config.data:
-        path = Path(config.data).expanduser()
+        path = Path(str(config.data)).expanduser()
         if not path.exists():
             raise UserError(f"--data={config.data} does not exist: name a data set's folder.")
         return path

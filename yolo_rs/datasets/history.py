@@ -86,6 +86,14 @@ def after(train: list[Record], val: list[Record], earlier: History | None) -> Hi
     return History(images, (earlier or NONE).trained.joined(Coverage.of(train)), Coverage.of(val))
 
 
+def joined(histories: list[History]) -> History:
+    """What trained any of several models, and what validated any."""
+    sides = NONE[1:]
+    for history in histories:
+        sides = sides[0].joined(history.trained), sides[1].joined(history.held_out)
+    return History(NONE.images, *sides)
+
+
 def write(history: History, path: Path) -> None:
     coverages = {"trained": history.trained._asdict(), "held_out": history.held_out._asdict()}
     files.write_json(path, history.images | coverages)

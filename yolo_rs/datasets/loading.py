@@ -5,12 +5,20 @@ import os
 
 import numpy as np
 
-from yolo_rs import machine
+from yolo_rs import machine, options
 from yolo_rs.config import DataConfig
-from yolo_rs.datasets import catalog, readers, repairs, roles, shapes, text
+from yolo_rs.datasets import catalog, combining, readers, repairs, roles, shapes, text
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.matching import is_background, split_in, stem
-from yolo_rs.datasets.record import IGNORED_REGION, Dataset, Entry, Listing, Record, class_indices
+from yolo_rs.datasets.record import (
+    IGNORED_REGION,
+    Dataset,
+    Entry,
+    Listing,
+    Record,
+    class_indices,
+    distinct,
+)
 from yolo_rs.errors import UserError, suggest
 from yolo_rs.files import PathLike
 
@@ -113,10 +121,7 @@ def _keep_classes(dataset: Dataset, wanted: tuple[str, ...]) -> Dataset:
     return dataclasses.replace(dataset.with_records(chosen), classes=classes)
 
 
-@machine.without_collection()
-def load_dataset(source: DataConfig | PathLike) -> Dataset:
-    """Reads, checks and repairs the data set at a path, or the one that settings name."""
-    config = source if isinstance(source, DataConfig) else DataConfig(data=os.fspath(source))
+def _load_source(config: DataConfig) -> Dataset:
     folder = Folder(str(catalog.locate(config)), config)
     labels = readers.read(folder)
     layout, listing, _ = labels
@@ -154,9 +159,51 @@ def load_dataset(source: DataConfig | PathLike) -> Dataset:
         boxes_read,
         folder.notes,
         listing.ids,
+        (bool(listing.searched) or "detections_as_labels" in folder.notes,),
+        listing.searched,
     )
-    dataset = _keep_classes(dataset, config.classes) if config.classes else dataset
     found = (
         "point" if are_points else "oriented" if shapes.are_oriented(dataset.records) else "upright"
     )
     return shapes.apply(dataset, found if config.shape == "auto" else config.shape, config.radius)
+
+
+def _load_sources(config: DataConfig) -> list[Dataset]:
+    """With several, --aoi bounds the corrected maps, or if there is none, whichever it touches."""
+    configs = [dataclasses.replace(config, data=path) for path in options.each(config.data)]
+    if len(configs) < 2:
+        return [_load_source(config)]
+    sources = [_load_source(dataclasses.replace(own, aoi="")) for own in configs]
+    if not config.aoi:
+        return sources
+    from yolo_rs.imagery.vectors import AreaOfInterest
+
+    area = AreaOfInterest.read(config.aoi)
+    touched = [any(r.georef and area.outline(r.georef).area for r in s.records) for s in sources]
+    if any(source.corrected[0] for source in sources):
+        touched = [is_in and s.corrected[0] for is_in, s in zip(touched, sources, strict=True)]
+    if not any(touched):
+        raise UserError(f"No label lies inside {area.name}: check the CRS of both.")
+    return [
+        _load_source(c) if is_in else s
+        for c, s, is_in in zip(configs, sources, touched, strict=True)
+    ]
+
+
+@machine.without_collection()
+def load_dataset(source: DataConfig | PathLike, other_classes: tuple[str, ...] = ()) -> Dataset:
+    """Reads, checks and repairs the data set at a path, or the sources that settings name.
+
+    `other_classes` are those of a model or of detections, which --rename may name too.
+    """
+    config = source if isinstance(source, DataConfig) else DataConfig(data=os.fspath(source))
+    sources = _load_sources(config)
+    known = distinct([*(name for each in sources for name in each.classes), *other_classes])
+    for old in (pair.rpartition("=")[0] for pair in config.rename):
+        if class_indices((old,), known) == [-1]:
+            raise UserError(
+                f"--rename names {old}, but the classes are: {', '.join(known)}."
+                + suggest(old, known)
+            )
+    dataset = combining.combine(sources, config)
+    return _keep_classes(dataset, config.classes) if config.classes else dataset

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -123,6 +123,8 @@ NOTE_TEXTS = {
     "several_scenes": "features that lie on several scenes and name none, used on each",
     "detections": "files of detections beside the labels, left out",
     "detections_as_labels": "files of detections, used as labels since there are no others",
+    "unreviewed": "maps with nothing in their layer `reviewed`, taken as corrected all over",
+    "superseded": "images, or parts of them, that a later --data labels too, used from there",
     "only_detections": "images that have detections and no labels, left out",
     "own_output": "results and runs of yolo_rs, left out",
     "unlistable": "folders that may not be listed, left out",
@@ -155,6 +157,8 @@ class Listing:
     scored: bool = False  # The boxes have scores, so a detector made them.
     area: "AreaOfInterest | None" = None  # The ground that was labelled, if the labels say.
     whole: bool = False  # Vector labels cover their images all over.
+    # Of a corrected map: the classes that were looked for, though no feature may have them.
+    searched: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -175,6 +179,8 @@ class Record:
     shape: str = "upright"  # What is learnt and scored.
     corners: Array | None = None  # [n, 4, 2], unless that is upright. A point's are a square's.
     radius: Radius | None = None  # For points.
+    origin: int = 0  # Which --data it is from.
+    unlabelled: tuple[int, ...] = ()  # Classes that its source does not label.
 
     @property
     def rows(self) -> Array:
@@ -238,7 +244,11 @@ class Record:
     def with_classes(self, mapping: Array) -> "Record":
         """Renumbers the classes, without the boxes whose class maps to -1."""
         classes = np.where(self.kinds == IGNORED_REGION, 0, mapping[self.classes])
-        return dataclasses.replace(self, classes=classes).where(classes >= 0)
+        unlabelled = {*mapping[[*self.unlabelled]].tolist()} - {-1}
+        if unlabelled:  # A class that is merged with a labelled one counts as labelled.
+            unlabelled -= {*np.delete(mapping, self.unlabelled).tolist()}
+        changed = dataclasses.replace(self, classes=classes, unlabelled=tuple(sorted(unlabelled)))
+        return changed.where(classes >= 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -251,6 +261,8 @@ class Dataset:
     boxes_read: int  # Before repairs.
     notes: Notes
     ids: dict[tuple[str, str], str]  # COCO's: ("category", id) or (split, image id) to a name.
+    corrected: tuple[bool, ...] = (False,)  # For each source: its labels began as detections.
+    searched: tuple[str, ...] = ()  # See Listing.
 
     @property
     def shape(self) -> str:
@@ -259,6 +271,18 @@ class Dataset:
     @property
     def radius(self) -> Radius | None:
         return self.records[0].radius
+
+    def by_source(self) -> list["Dataset"]:
+        """One for each --data that has a record left."""
+        if len(self.corrected) == 1:
+            return [self]
+        parts = (
+            dataclasses.replace(self, corrected=(is_corrected,)).with_records(
+                lambda record, i=i: record if record.origin == i else None  # type: ignore[misc]
+            )
+            for i, is_corrected in enumerate(self.corrected)
+        )
+        return [part for part in parts if part.records]
 
     def with_records(self, change: Callable[[Record], Record | None]) -> "Dataset":
         """With each record changed, or left out, in the splits too."""
@@ -274,6 +298,7 @@ class Dataset:
             "bounded_by_labels": ", within the extent of the labels",
             "bounded_by_aoi": ", within the area of interest",
             "detections_as_labels": ", against labels that a detector made",
+            "unreviewed": ", against labels that a detector made",
             "trained_on": ", all of which trained the model",
         }
         return "".join(text for kind, text in texts.items() if kind in self.notes)
@@ -302,6 +327,20 @@ def tidy_name(name: str) -> str:
 def class_key(name: str) -> str:
     """Equal for names that differ only in case, spaces, hyphens and underscores."""
     return re.sub(r"[ _-]", "", unicodedata.normalize("NFKC", tidy_name(name))).casefold()
+
+
+def renamed(names: Iterable[str], pairs: tuple[str, ...]) -> tuple[str, ...]:
+    """What --rename makes of each name."""
+    new = {class_key(pair.rpartition("=")[0]): tidy_name(pair.rpartition("=")[2]) for pair in pairs}
+    return tuple(new.get(class_key(name), name) for name in names)
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Each class once, in its first spelling."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(class_key(name), name)
+    return tuple(first.values())
 
 
 def class_indices(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:

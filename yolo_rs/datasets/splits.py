@@ -1,6 +1,8 @@
 """Chooses the training and validation images. Nothing that trains a model also scores it."""
 
 import collections
+import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Callable, Hashable
@@ -225,7 +227,30 @@ def _choose(dataset: Dataset, config: DataConfig, earlier: History) -> Split:
     return Split(train, val, f"its own {train_name} and {val_name}")
 
 
-def _untrained(dataset: Dataset, records: list[Record], trained: Coverage) -> list[Record]:
+def _choose_by_source(dataset: Dataset, config: DataConfig, earlier: History) -> Split:
+    """Each source has its own split. Corrections, and a source too small to cut, only train."""
+    if len(sources := dataset.by_source()) == 1:
+        return _choose(dataset, config, earlier)
+    parts = []
+    for source in sources:
+        held = earlier.held_out.inside(source.records)
+        split = Split(Coverage.of(held).outside(source.records), held, "all for training")
+        if not source.corrected[0]:
+            own = (
+                config
+                if source.splits
+                else dataclasses.replace(config, train_split="", val_split="")
+            )
+            with contextlib.suppress(TooLittleToSplit):
+                split = _choose(source, own, earlier)
+        parts.append(split)
+    train, val = [r for part in parts for r in part.train], [r for part in parts for r in part.val]
+    if not any(record.has_targets for record in val):
+        return _cut_anew(train, len(dataset.classes), config.train_share, config, earlier)
+    return Split(train, val, "; ".join(part.origin for part in parts))
+
+
+def untrained(dataset: Dataset, records: list[Record], trained: Coverage) -> list[Record]:
     """Leaves out what trained the model, unless no target would be left. Either way it is noted."""
     rest = trained.outside(records)
     has_targets, untouched = any(record.has_targets for record in rest), {*rest}
@@ -244,13 +269,13 @@ def choose(dataset: Dataset, config: DataConfig, earlier: History | None = None)
     `earlier` is the history of the model that training starts from.
     """
     earlier = earlier or history.NONE
-    split = _choose(dataset, config, earlier)
+    split = _choose_by_source(dataset, config, earlier)
     parts = (*split.train, *split.val, *dataset.splits.get("test", ()))
     used = {history.whole_name(record.name) for record in parts}
     for record in dataset.records:
         if record.name not in used:
             dataset.notes.add("no_split", record.name)
-    val = _untrained(dataset, split.val, earlier.trained.joined(Coverage.of(split.train)))
+    val = untrained(dataset, split.val, earlier.trained.joined(Coverage.of(split.train)))
     scenes = {scene_of(record) for record in split.train if not record.georef} - {None}
     for record in val:
         if not record.cutout and scene_of(record) in scenes:
@@ -282,7 +307,12 @@ def for_scoring(dataset: Dataset, name: str, model: History | None) -> tuple[lis
         words = "all images" if name == "all" else f"the {name} split"
         seen = len({*records} - {*model.trained.outside(records)})
         return records, words + f", {seen:,} of which trained the model" * bool(seen)
-    if name != "val" or not is_its_data and "val" in dataset.splits:
+    if name == "val" and not is_its_data and len(sources := dataset.by_source()) > 1:
+        records = [
+            r for s in sources for r in s.splits.get("val") or s.splits.get("test") or s.records
+        ]
+        words = "each source's val split, or else its test split or all of it"
+    elif name != "val" or not is_its_data and "val" in dataset.splits:
         records, words = own_split(dataset, name), f"the {name} split"
     elif is_its_data:
         records, words = model.held_out.inside(dataset.records), "the run's val split"
@@ -290,5 +320,5 @@ def for_scoring(dataset: Dataset, name: str, model: History | None) -> tuple[lis
         records, words = dataset.splits["test"], "the test split, as the data has no val"
     else:
         records, words = dataset.records, "all images, as the data has no val split"
-    records = _untrained(dataset, records, model.trained)
+    records = untrained(dataset, records, model.trained)
     return records, words + ", less what trained the model" * ("leaked" in dataset.notes)

@@ -6,10 +6,12 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from yolo_rs import receipts
 from yolo_rs.datasets import text
 from yolo_rs.datasets.record import DIFFICULT, NORMAL, ONE_CLASS, Label
 from yolo_rs.errors import UserError
@@ -53,6 +55,13 @@ class Row(NamedTuple):
 def as_text(cell: str) -> str:
     """Keeps a spreadsheet from running a cell as a formula. `read_rows` undoes it."""
     return "'" + cell if _FORMULA.match(cell) else cell
+
+
+def write(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    content = io.StringIO()
+    cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(content, lineterminator="\n").writerows(cells)
+    receipts.write_text(path, content.getvalue())
 
 
 def _plain(cell: str) -> str:

@@ -1,6 +1,7 @@
-"""Reads any tool's detections, as CSV or COCO JSON, and lines them up with a data set."""
+"""Reads any tool's detections, as CSV, COCO JSON or a map, and lines them up with a data set."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -11,8 +12,8 @@ from yolo_rs import console
 from yolo_rs.datasets import Dataset, Record, spreadsheet, text
 from yolo_rs.datasets.history import whole_name
 from yolo_rs.datasets.matching import ImageIndex, Reference
-from yolo_rs.datasets.readers import coco
-from yolo_rs.datasets.record import Label, class_indices
+from yolo_rs.datasets.readers import coco, vector
+from yolo_rs.datasets.record import Label, class_indices, renamed
 from yolo_rs.errors import UserError
 from yolo_rs.geometry import oriented
 from yolo_rs.inference.detections import Detections
@@ -59,6 +60,43 @@ def _coco_rows(path: Path, dataset: Dataset, split: str) -> Iterator[Row]:
         raise UserError(f"{path}, detection {number}: not COCO's form ({error}).") from None
 
 
+def _map_rows(path: Path, dataset: Dataset) -> Iterator[Row]:
+    """A feature counts on every scene that it lies on, unless it names one of another date."""
+    from yolo_rs.datasets.readers.scene_index import as_text  # GDAL takes a while to load.
+    from yolo_rs.imagery import vectors
+
+    layers = [layer for layer in vectors.read(str(path)) if len(layer.shapes)]
+    layers = [
+        x for x in layers if x.name not in (vectors.FOOTPRINTS, vectors.COUNTS, vectors.REVIEWED)
+    ]
+    for layer in layers:
+        fields = {name.casefold(): values.tolist() for name, values in layer.fields.items()}
+        labels, scores, dates = (
+            next((fields[name] for name in names if name in fields), [""] * len(layer.shapes))
+            for names in (vector.CLASS_FIELDS, ("score", "confidence", "conf"), ("date",))
+        )
+        if not any(map(as_text, scores)) or not all(map(as_text, labels)):
+            raise UserError(f"{path}, layer {layer.name}: a detection needs a label and a score.")
+        # A feature that was drawn in has no score, and is certain.
+        try:
+            scores = text.numbers([as_text(score) or "1" for score in scores])
+        except text.BadLine as error:
+            raise UserError(f"{path}, layer {layer.name}, field score: {error}.") from None
+        dates = [re.sub(r"\D", "", as_text(date))[:8] for date in dates]
+        placed, known = 0, {*dates} - {""}
+        for record in (record for record in dataset.records if record.georef):
+            assert record.georef
+            own = {date for date in known if date in re.sub(r"[-_/.]", "", record.image)}
+            for row, shape in zip(*layer.on(record.georef), strict=True):
+                placed += 1
+                if not (own and dates[row]) or dates[row] in own:
+                    for label in spreadsheet.labels_of(shape, as_text(labels[row])):
+                        outline = None if "height_m" in fields else label.outline  # Ours, upright.
+                        yield record.name, label._replace(outline=outline), scores[row]
+        if not placed:
+            raise UserError(f"No feature of {path} lies on a georeferenced image of the data.")
+
+
 def _class_numbers(path: Path, labels: tuple[str, ...], classes: tuple[str, ...]) -> dict[str, int]:
     indices = class_indices(labels, classes)
     if labels and max(indices) < 0 and all(label.isdecimal() for label in labels):
@@ -74,7 +112,7 @@ def _class_numbers(path: Path, labels: tuple[str, ...], classes: tuple[str, ...]
     if unknown and len(unknown) == len(labels):
         raise UserError(
             f"The classes in {path} ({', '.join(unknown[:10])}) share no name with the data's "
-            f"({', '.join(classes)}): rename them."
+            f"({', '.join(classes)}): give --rename."
         )
     if unknown:
         console.say(f"Not scored, as the data lacks them: {', '.join(unknown)}.")
@@ -95,6 +133,10 @@ def _find_records(
 
 def parse(path: Path, dataset: Dataset, split: str) -> list[Row]:
     is_json = path.suffix.lower() == ".json"
+    if path.suffix.lower() in (".gpkg", ".geojson", ".shp") or (
+        is_json and text.holds(str(path), b'"FeatureCollection"')
+    ):
+        return list(_map_rows(path, dataset))
     rows = list(_coco_rows(path, dataset, split) if is_json else _csv_rows(path))
     if rows and max(max(label[1:5]) for _, label, _ in rows) <= 1.5:
         raise UserError(f"The boxes in {path} are shares of the image: write them in pixels.")
@@ -117,10 +159,12 @@ def _numbers(label: Label, shape: str) -> list[float]:
 
 
 def by_record(
-    rows: list[Row], path: Path, dataset: Dataset, records: list[Record]
+    rows: list[Row], path: Path, dataset: Dataset, records: list[Record], rename: tuple[str, ...]
 ) -> list[Detections]:
     """The detections for each of `records`, with the data set's class numbers and shape."""
-    indices = _class_numbers(path, tuple({row[1].name: None for row in rows}), dataset.classes)
+    called = [*{label.name: None for _, label, _ in rows}]
+    numbers = _class_numbers(path, renamed(called, rename), dataset.classes)
+    indices = dict(zip(called, map(numbers.__getitem__, renamed(called, rename)), strict=True))
     # A record may be a block of one of the data set's.
     tables = {whole_name(record.name): list[tuple[float, ...]]() for record in records}
     found, elsewhere = _find_records(path, {row[0] for row in rows}, dataset, {*tables}), []

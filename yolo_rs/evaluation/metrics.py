@@ -48,6 +48,14 @@ def _gather(items: Sequence[Record | Detections], records: list[Record]) -> Boxe
     )
 
 
+def comparable(records: list[Record], detections: list[Detections]) -> list[Detections]:
+    """Without the detections of classes that their image's source does not label."""
+    return [
+        found.where(~np.isin(found.classes, record.unlabelled)) if record.unlabelled else found
+        for record, found in zip(records, detections, strict=True)
+    ]
+
+
 def match(records: list[Record], detections: list[Detections], num_classes: int) -> Matches:
     """Both must number their classes alike."""
     targets, found = _gather(records, records), _gather(detections, records)
@@ -80,18 +88,21 @@ def outcomes(matches: Matches, threshold: float = 0.5) -> tuple[Array, Array]:
     return hits, false
 
 
-def curves(
-    matches: Matches, threshold: float = 0.5, size: int | None = None
-) -> list[tuple[Array, Array] | None]:
-    """Each class's recall and precision after each detection; nothing for one without targets.
-
-    With `size`, targets and unmatched detections of other sizes are ignored.
-    """
+def of_size(matches: Matches, threshold: float, size: int | None) -> tuple[Array, Array, Array]:
+    """Hits, false alarms and the targets that count. With `size`, other sizes are ignored."""
     (hits, false), counted = outcomes(matches, threshold), matches.counted
     if size is not None:
         counted = counted & (matches.targets.sizes == size)
         hits[hits] = counted[matches.nearest[hits]]
         false &= matches.found.sizes == size
+    return hits, false, counted
+
+
+def curves(
+    matches: Matches, threshold: float = 0.5, size: int | None = None
+) -> list[tuple[Array, Array] | None]:
+    """Each class's recall and precision after each detection; nothing for one without targets."""
+    hits, false, counted = of_size(matches, threshold, size)
     totals = np.bincount(matches.targets.classes[counted], minlength=matches.num_classes)
     result: list[tuple[Array, Array] | None] = []
     for index, total in enumerate(totals):
@@ -100,16 +111,16 @@ def curves(
     return result
 
 
+def area_under(recall: Array, precision: Array) -> float:
+    """All-point AP: the area under the envelope of a curve."""
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    return min(1.0, float(np.diff(recall, prepend=0) @ envelope))
+
+
 def average_precisions(
     matches: Matches, threshold: float = 0.5, size: int | None = None
 ) -> list[float | None]:
-    """Each class's all-point AP: the area under the envelope of its curve."""
-
-    def under(recall: Array, precision: Array) -> float:
-        envelope = np.maximum.accumulate(precision[::-1])[::-1]
-        return min(1.0, float(np.diff(recall, prepend=0) @ envelope))
-
-    return [under(*curve) if curve else None for curve in curves(matches, threshold, size)]
+    return [area_under(*curve) if curve else None for curve in curves(matches, threshold, size)]
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -157,17 +168,17 @@ def at_score(matches: Matches, score: Scores, iou: float = 0.5) -> dict[str, Any
     }
 
 
-def f1_curve(matches: Matches) -> tuple[Array, Array]:
+def f1_curve(matches: Matches, iou: float = 0.5) -> tuple[Array, Array]:
     """Each distinct score, and the F1 of the detections down to and including it."""
-    hits, false = outcomes(matches)
+    hits, false = outcomes(matches, iou)
     right, kept = np.cumsum(hits), np.cumsum(hits | false)
     last = np.diff(matches.scores, append=-np.inf) != 0
     return matches.scores[last], (2 * right / np.maximum(kept + matches.counted.sum(), 1))[last]
 
 
-def best_f1(matches: Matches) -> dict[str, float] | None:
+def best_f1(matches: Matches, iou: float = 0.5) -> dict[str, float] | None:
     """The highest F1, and a score that gives it when used as --score."""
-    scores, f1 = f1_curve(matches)
+    scores, f1 = f1_curve(matches, iou)
     if not len(scores):
         return None
     best = int(f1.argmax())

@@ -85,10 +85,14 @@ def _close_ups(
 
 
 def mistakes(
-    records: list[Record], matches: metrics.Matches, names: tuple[str, ...], score: metrics.Scores
+    records: list[Record],
+    matches: metrics.Matches,
+    names: tuple[str, ...],
+    score: metrics.Scores,
+    iou: float = 0.5,
 ) -> tuple[Array | None, Array | None]:
     """Sheets of the misses that scored lowest, and of the false alarms that scored highest."""
-    hits, false = metrics.outcomes(matches)
+    hits, false = metrics.outcomes(matches, iou)
     reached = np.zeros(len(matches.counted))
     reached[matches.nearest[hits]] = matches.scores[hits]
     missed = np.flatnonzero(

@@ -51,10 +51,10 @@ def precision_recall(matches: metrics.Matches, names: Sequence[str]) -> Figure:
     return figure
 
 
-def f1_by_score(matches: metrics.Matches) -> Figure:
+def f1_by_score(matches: metrics.Matches, iou: float) -> Figure:
     figure, axes = _axes("Score", "F1", xlim=(0, 1), ylim=(0, 1.02))
-    axes.plot(*metrics.f1_curve(matches))
-    if best := metrics.best_f1(matches):
+    axes.plot(*metrics.f1_curve(matches, iou))
+    if best := metrics.best_f1(matches, iou):
         axes.plot(best["score"], best["f1"], "o", label=f"{best['f1']:.3f} at {best['score']:.3f}")
         axes.legend(loc="lower center")
     return figure

@@ -7,19 +7,21 @@ import numpy as np
 
 from yolo_rs.console import Table, counted, percent
 from yolo_rs.datasets.record import Record
-from yolo_rs.evaluation import metrics, pictures
+from yolo_rs.evaluation import comparison, metrics, pictures, review
 from yolo_rs.evaluation.page import Page
 from yolo_rs.inference.detections import Detections
 
 FILES = (
     "metrics.json", "training.png", "pr_curves.png", "f1.png", "confusion.png", "samples.jpg",
-    "misses.jpg", "false_alarms.jpg",
+    "misses.jpg", "false_alarms.jpg", review.MAP_FILE, review.SUSPECTS_FILE,
 )  # fmt: skip
+SUSPECTS_SHOWN = 20
 
 
 def _at_score(scores: dict[str, Any]) -> str:
     score = scores["at_score"]["score"]
-    return "at each class's threshold" if score is None else f"at score {score:g}"
+    words = "at each class's threshold" if score is None else f"at score {score:g}"
+    return words + f" and IoU {scores['iou']:g}" * (scores["iou"] != 0.5)
 
 
 def _by_class(scores: dict[str, Any]) -> Table:
@@ -28,6 +30,7 @@ def _by_class(scores: dict[str, Any]) -> Table:
         if scores["points"]
         else {"AP50": "ap50", "AP75": "ap75", "AP50-95": "ap50_95"}
     )
+    aps |= {f"AP{100 * scores['iou']:g}": "ap_at_iou"} if scores["iou"] != 0.5 else {}
     classes = scores["classes"]
     rows = [
         [name, f"{row['targets']:,}" if row["targets"] else "no targets"]
@@ -64,6 +67,8 @@ def _measures(scores: dict[str, Any]) -> Table:
 
 
 def tables(scores: dict[str, Any]) -> list[Table]:
+    if "models" in scores:
+        return [comparison.table(scores["title"], scores)]
     return [_by_class(scores), _measures(scores)]
 
 
@@ -91,13 +96,41 @@ def write(
     if history:
         page.plot("Training", "training.png", plots.training(history))
     page.plot("Precision and recall", "pr_curves.png", plots.precision_recall(matches, names))
-    page.plot("F1 by score", "f1.png", plots.f1_by_score(matches))
+    page.plot("F1 by score", "f1.png", plots.f1_by_score(matches, scores["iou"]))
     matrix = plots.confusion(np.array(scores["confusion"]), names)
     page.plot(f"Confusion {_at_score(scores)}", "confusion.png", matrix)
     if all(record.image for record in records):
         samples = pictures.beside_truth(records, detections, names, 8, 400, score)
         page.picture("Truth and detections", "samples.jpg", samples)
-        misses, alarms = pictures.mistakes(records, matches, names, score)
+        misses, alarms = pictures.mistakes(records, matches, names, score, scores["iou"])
         page.picture("The worst misses, with the score each reached", "misses.jpg", misses)
         page.picture("The most confident false alarms", "false_alarms.jpg", alarms)
+    listed = scores["suspects"]
+    review.write_suspects(folder / review.SUSPECTS_FILE, listed)
+    rows = [
+        [
+            row["image"],
+            row["label"],
+            row["doubt"],
+            f"{row['xmin']:.0f}, {row['ymin']:.0f}",
+            f"{row['score']:.2f}",
+        ]
+        for row in listed[:SUSPECTS_SHOWN]
+    ]
+    title = f"Labels that may be wrong or missing ({len(listed)} in {review.SUSPECTS_FILE})"
+    page.table(Table(title, ["Image", "Class", "Doubt", "At", "Score"], rows, 3))
+    if review.write_map(folder / review.MAP_FILE, records, matches, names, score, scores["iou"]):
+        page.text(f"{review.MAP_FILE} maps the hits, misses and false alarms.")
+    page.write()
+
+
+def write_comparison(folder: Path, compared: dict[str, Any]) -> None:
+    """Beside the two models' own reports, which are in the folders first and second."""
+    page = Page(folder, compared["title"])
+    page.figures("metrics.json", compared)
+    page.table(comparison.table("The second less the first", compared))
+    page.text(
+        "Figures are percentages. The interval comes from resampling the images, and leaves out "
+        "how much another training seed would change either model."
+    )
     page.write()

@@ -2,89 +2,42 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from yolo_rs import console, runs
-from yolo_rs.config import SHIPPED, DataConfig, Format, Precision, Shape, Unlabelled, ViewOptions
+from yolo_rs import console, options, runs
+from yolo_rs.config import (
+    SHIPPED,
+    DataConfig,
+    Format,
+    Precision,
+    Shape,
+    Unlabelled,
+    ViewOptions,
+    load_config,
+)
 from yolo_rs.datasets import Dataset, Record, history, load_dataset, shapes, splits, summary
-from yolo_rs.datasets.record import NORMAL, class_indices
+from yolo_rs.datasets.record import NORMAL, class_indices, distinct, renamed
 from yolo_rs.errors import BadFile, UserError
-from yolo_rs.evaluation import coco, foreign, metrics, page, partition, points, report
+from yolo_rs.evaluation import (
+    comparison,
+    foreign,
+    metrics,
+    overlaps,
+    page,
+    report,
+)
+from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.files import PathLike
-from yolo_rs.geometry.upright import SIZE_NAMES
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import SCORE_FLOOR, Detector
 from yolo_rs.inference.loading import find_model, is_server, load
 from yolo_rs.spec import DEFAULT_SCORE
 
-
-def _over_thresholds(
-    records: list[Record], matches: metrics.Matches
-) -> tuple[dict[str, Any] | None, list[float | None]]:
-    """COCO's summary, and each class's AP over IoU 0.5 to 0.95. COCO has only upright boxes."""
-    if records[0].shape == "upright":
-        return coco.coco_figures(records, matches)
-    by_iou = (metrics.average_precisions(matches, iou / 100) for iou in range(50, 100, 5))
-    return None, [metrics.mean(own) for own in zip(*by_iou, strict=True)]
-
-
-def score_detections(
-    records: list[Record],
-    detections: list[Detections],
-    title: str = "",
-    output: Path | None = None,
-    score: metrics.Scores = DEFAULT_SCORE,
-    speed: float | None = None,
-    curves: list[dict[str, float]] | None = None,
-    notes: dict[str, Any] | None = None,
-) -> dict[str, Any]:
-    """The contents of metrics.json. Records and detections must number their classes alike."""
-    names, images = detections[0].names, len(records)
-    records, detections = partition.cut(records, detections)
-    matches = metrics.match(records, detections, len(names))
-    shape, thresholds = records[0].shape, np.resize(score, len(names)).tolist()
-    shown = [found.above(score) for found in detections]
-    ap50, ap75 = (metrics.average_precisions(matches, iou) for iou in (0.5, 0.75))
-    coco_summary, ap50_95 = _over_thresholds(records, matches)
-    targets = np.bincount(matches.targets.classes[matches.counted], minlength=len(names))
-    counted = np.logical_or(*metrics.outcomes(matches)) & metrics.above(matches, score)
-    counts = np.bincount(matches.found.classes[counted], minlength=len(names))
-    scores = {
-        "title": title,
-        "shape": shape,
-        "images": images,
-        "map50": metrics.mean(ap50) or 0.0,
-        "map75": metrics.mean(ap75) or 0.0,
-        "map50_95": metrics.mean(ap50_95) or 0.0,
-        "classes": {
-            name: {
-                "targets": int(targets[i]),
-                "ap50": ap50[i],
-                "ap75": ap75[i],
-                "ap50_95": ap50_95[i],
-                "score": thresholds[i],
-                "found": int(counts[i]),
-            }
-            for i, name in enumerate(names)
-        },
-        "map50_by_size": {
-            name: metrics.mean(metrics.average_precisions(matches, size=size))
-            for size, name in enumerate(SIZE_NAMES)
-        },
-        "at_score": metrics.at_score(matches, score),
-        "best_f1": metrics.best_f1(matches),
-        "confusion": metrics.confusion(records, shown, len(names)).tolist(),
-        "coco": coco_summary,
-        "points": points.figures(records, shown) if shape == "point" else None,
-        "frames_per_second": speed,
-        "notes": notes or {},
-    }
-    if output:
-        report.write(output, scores, records, detections, matches, curves)
-    return scores
+_SIDES = "first", "second"
 
 
 def _attempt_all(
@@ -106,20 +59,11 @@ def detect_all(detector: Detector, records: list[Record]) -> tuple[list[Detectio
     return [result for result in results if isinstance(result, Detections)], speed
 
 
-def score_model(
-    detector: Detector,
-    records: list[Record],
-    title: str,
-    output: Path | None = None,
-    score: float | None = None,
-    dataset: Dataset | None = None,
-) -> dict[str, Any]:
-    """The records must number their classes as the detector does.
-
-    An image that the model cannot take is left out, and noted in the records' `dataset`.
-    """
-    thresholds = detector.spec.scores(score)
-    results, speed = _attempt_all(detector, records, min(thresholds))
+def _detect_readable(
+    detector: Detector, records: list[Record], floor: float, dataset: Dataset | None
+) -> tuple[dict[Record, Detections], float]:
+    """An image that the model cannot take is left out, and noted in the records' `dataset`."""
+    results, speed = _attempt_all(detector, records, floor)
     by_record = dict(zip(records, results, strict=True))
     done = {record: found for record, found in by_record.items() if isinstance(found, Detections)}
     for record, result in by_record.items():
@@ -127,10 +71,13 @@ def score_model(
             if not (dataset and done):
                 raise result
             dataset.notes.add("unreadable", f"{record.name} ({result.reason})")
-    notes = _state_what_counts(dataset, [*done]) if dataset else None
-    return score_detections(
-        [*done], [*done.values()], title, output, thresholds, speed, notes=notes
-    )
+    return done, speed
+
+
+def score_model(detector: Detector, records: list[Record], title: str) -> dict[str, Any]:
+    """The records must number their classes as the detector does."""
+    found, speed = detect_all(detector, records)
+    return score_detections(records, found, title, None, detector.spec.scores(), speed)
 
 
 def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -> list[Record]:
@@ -140,7 +87,7 @@ def by_name(dataset: Dataset, records: list[Record], classes: tuple[str, ...]) -
     if len(lacking) == len(mapping):
         raise UserError(
             f"The model's classes ({', '.join(classes)}) share no name with the data's "
-            f"({', '.join(lacking)}): rename the data's, or choose another model."
+            f"({', '.join(lacking)}): give --rename, or choose another model."
         )
     if lacking:
         console.say(f"Not scored, as the model lacks them: {', '.join(lacking)}.")
@@ -151,11 +98,12 @@ def _as_trained(source: DataConfig, folder: Path | None) -> DataConfig:
     """A run's own data is read as it was for training, unless a flag says otherwise."""
     default = DataConfig()
     trained = runs.Run(folder).config() if folder and runs.is_run(folder) else default
-    if not (trained.data and Path(trained.data).resolve() == Path(source.data).resolve()):
+    ours, theirs = ([Path(p).resolve() for p in options.each(c.data)] for c in (source, trained))
+    if ours != theirs:
         return source
     unset = (
         k
-        for k in ("format", "unlabelled", "label_field", "aoi")
+        for k in ("format", "unlabelled", "label_field", "aoi", "rename")
         if getattr(source, k) == getattr(default, k)
     )
     return dataclasses.replace(source, **{name: getattr(trained, name) for name in unset})
@@ -194,17 +142,93 @@ def _in_common_shape(dataset: Dataset, source: DataConfig, found: str, radius: s
     return shapes.apply(dataset, shape, source.radius or radius)
 
 
+def _in_classes(found: Detections, own: tuple[str, ...], classes: tuple[str, ...]) -> Detections:
+    """`own` is what its classes are called after --rename."""
+    numbers = np.array(class_indices(own, classes))[found.classes]
+    return dataclasses.replace(found, classes=numbers, names=classes).where(numbers >= 0)
+
+
+def _score_models(
+    models: dict[str, Detector],
+    dataset: Dataset,
+    records: list[Record],
+    words: str,
+    output: Path | None,
+    score: float | None,
+    iou: float,
+    rename: tuple[str, ...],
+) -> dict[str, Any]:
+    """One model's figures. Two are compared on the images and classes that both can take."""
+    names = [renamed(detector.classes, rename) for detector in models.values()]
+    classes = tuple(
+        name for name in distinct(names[0]) if class_indices((name,), names[-1]) != [-1]
+    )
+    records, results, thresholds = by_name(dataset, records, classes), [], list[metrics.Scores]()
+    for detector, own in zip(models.values(), names, strict=True):
+        scores = detector.spec.scores(score)
+        thresholds.append(tuple(scores[i] for i in class_indices(classes, own)))
+        results.append(_detect_readable(detector, records, min(scores), dataset))
+        records = [*results[-1][0]]
+    found = [
+        [_in_classes(done[r], own, classes) for r in records]
+        for (done, _), own in zip(results, names, strict=True)
+    ]
+    notes, reports = _state_what_counts(dataset, records), []
+    for i, name in enumerate(models):
+        folder = output / _SIDES[i] if output and len(models) > 1 else output
+        title, speed = f"{name} on {words}", results[i][1]
+        reports.append(
+            score_detections(
+                records, found[i], title, folder, thresholds[i], speed, None, notes, iou
+            )
+        )
+    if len(models) == 1:
+        return reports[0]
+    title = "{} (first) and {} (second) on {} ({})".format(
+        *models, words, console.counted(len(records), "image")
+    )
+    compared = {
+        "title": title,
+        "models": reports,
+        **comparison.differences(records, found, thresholds, iou),
+    }
+    if output:
+        report.write_comparison(output, compared)
+    return compared
+
+
+def _records(dataset: Dataset, split: str, folders: list[Path | None]) -> tuple[list[Record], str]:
+    """The images to score, and words for them. Two models get only what neither trained on."""
+    histories = [history.of_model(folder) if folder else None for folder in folders]
+    if None in histories:
+        console.say("A model does not say which images trained it, so none is left out for that.")
+    known = history.joined([each for each in histories if each])
+    records, words = splits.for_scoring(dataset, split, known)
+    if len(folders) > 1:
+        records, words = (
+            known.trained.outside(records),
+            words.partition(", ")[0] + ", less what trained either",
+        )
+        if not any(record.has_targets for record in records):
+            raise UserError(
+                "Each labelled image has trained one of the two models: give other --data."
+            )
+    return records, words + dataset.caveats
+
+
 def evaluate(
-    model: PathLike | None = None,
-    data: PathLike = "",
+    model: PathLike | Sequence[PathLike] | None = None,
+    data: PathLike | Sequence[PathLike] = "",
     split: str = "val",
     output: PathLike | None = None,
     *,
     detections: PathLike | None = None,
     score: float | None = None,
+    iou: float = 0.5,
     shape: Shape = "auto",
     radius: str | float = "",
     classes: tuple[str, ...] = (),
+    rename: tuple[str, ...] | dict[str, str] | str = (),
     format: Format = "auto",
     precision: Precision = "auto",
     aoi: PathLike = "",
@@ -212,40 +236,49 @@ def evaluate(
     unlabelled: Unlabelled = "auto",
     **viewing: Any,
 ) -> dict[str, Any]:
-    """Scores a model or a file of detections. The arguments are `evaluate`'s flags.
+    """Scores a model or a file of detections, or compares two models. The arguments are flags.
 
     With both `model` and `detections`, the run only says which images are its split.
     """
-    folder = None if (detections and not model) or is_server(model) else find_model(model)[0]
+    models = options.each(model) or (() if detections else (SHIPPED,))
+    if len({*models}) != len(models) or len(models) > (1 if detections else 2):
+        raise UserError("Give --model once, or without --detections for two models that differ.")
+    if not 2 * overlaps.LEAST_IOU <= iou <= 1:
+        raise UserError(f"--iou={iou} is not allowed: it must be from 0.1 to 1.")
+    folders = [None if is_server(each) else find_model(each)[0] for each in models]
     shown = ViewOptions(**viewing)
     if detections and not Path(detections).is_file():
-        raise UserError(f"--detections={detections} is not a file: name a CSV or COCO JSON file.")
+        raise UserError(f"--detections={detections} is not a file: name a CSV, JSON or map file.")
     report_folder = Path(output).expanduser() if output else None
-    if report_folder:
-        page.require_replaceable(report_folder, report.FILES)
-    detector = None if detections else load(model, precision, shown)
-    source = DataConfig(
-        data=str(data), format=format, classes=tuple(classes), aoi=str(aoi),
-        label_field=label_field, unlabelled=unlabelled, shape=shape, radius=str(radius),
+    for side in ("", *_SIDES * (len(models) > 1)) if report_folder else ():
+        page.require_replaceable(Path(report_folder or "", side), report.FILES)
+    detectors = {} if detections else {each: load(each, precision, shown) for each in models}
+    source: DataConfig = load_config(
+        data=data, format=format, classes=classes, aoi=aoi, label_field=label_field,
+        unlabelled=unlabelled, shape=shape, radius=radius, rename=rename,
     )  # fmt: skip
-    dataset = load_dataset(_as_trained(source, folder))
+    source, specs = (
+        _as_trained(source, folders[-1] if folders else None),
+        [d.spec for d in detectors.values()],
+    )
+    # What the detections call their classes is known only once the data has been read.
+    others = (
+        [name for spec in specs for name in spec.classes]
+        if specs
+        else [p.rpartition("=")[0] for p in source.rename]
+    )
+    dataset = load_dataset(source, tuple(others))
     given = foreign.parse(Path(detections), dataset, split) if detections else []
-    if detector:
-        dataset = _in_common_shape(dataset, source, detector.spec.head.shape, detector.spec.radius)
-    else:
-        dataset = _in_common_shape(dataset, source, foreign.shape_of(given))
-    known = history.of_model(folder) if folder else None
-    records, words = splits.for_scoring(dataset, split, known)
-    words += dataset.caveats
-    if not detector:
-        notes = _state_what_counts(dataset, records)
-        found = foreign.by_record(given, Path(detections or ""), dataset, records)
-        title, score = f"{detections} on {words}", DEFAULT_SCORE if score is None else score
-        return score_detections(records, found, title, report_folder, score, notes=notes)
-    if not known:
-        console.say(
-            "This model does not say which images trained it, so none is left out for that."
+    told = {spec.head.shape for spec in specs} or {foreign.shape_of(given)}
+    least = min(told, key=("point", "upright", "oriented").index)
+    dataset = _in_common_shape(dataset, source, least, specs[-1].radius if specs else "")
+    records, words = _records(dataset, split, folders)
+    if detectors:
+        dataset.require_images()
+        return _score_models(
+            detectors, dataset, records, words, report_folder, score, iou, source.rename
         )
-    dataset.require_images()
-    records, title = by_name(dataset, records, detector.classes), f"{model or SHIPPED} on {words}"
-    return score_model(detector, records, title, report_folder, score, dataset)
+    notes = _state_what_counts(dataset, records)
+    found = foreign.by_record(given, Path(detections or ""), dataset, records, source.rename)
+    title, score = f"{detections} on {words}", DEFAULT_SCORE if score is None else score
+    return score_detections(records, found, title, report_folder, score, notes=notes, iou=iou)

@@ -16,6 +16,7 @@ from yolo_rs.exporting import versions
 from yolo_rs.geometry import Array
 from yolo_rs.imagery import policy, sources
 from yolo_rs.inference.loading import load
+from yolo_rs.options import Several
 from yolo_rs.spec import ModelSpec
 
 CALIBRATION_IMAGES = 48
@@ -40,7 +41,7 @@ def samples(records: list[Record], spec: ModelSpec) -> list[Array]:
     return squares
 
 
-def _images(run: runs.Run, spec: ModelSpec, data: str) -> tuple[list[Record], list[Record]]:
+def _images(run: runs.Run, spec: ModelSpec, data: Several) -> tuple[list[Record], list[Record]]:
     """Those to calibrate on and those to score on: by default, the run's own."""
     trained = run.config()
     own = {field.name: getattr(trained, field.name) for field in dataclasses.fields(DataConfig)}
@@ -56,7 +57,7 @@ def _images(run: runs.Run, spec: ModelSpec, data: str) -> tuple[list[Record], li
     return train, scoring.by_name(dataset, val, spec.classes)
 
 
-def export(model: files.PathLike | None, output: files.PathLike, data: str = "") -> Path:
+def export(model: files.PathLike | None, output: files.PathLike, data: Several = "") -> Path:
     """Returns the new version's folder."""
     run = runs.Run(runs.locate(model))
     spec, version = run.spec(), versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)

@@ -25,11 +25,12 @@ def _differs(what: str) -> UserError:
     return UserError(f"The export's {what} differ from the model's, so it was not kept.")
 
 
-def check_candidates(network: keras.Model, spec: ModelSpec, boxes: Array, scores: Array) -> None:
-    """Every prediction for the trial image, against the network as it was trained."""
-    wanted_boxes, wanted_scores = (
-        x.numpy() for x in build.candidates(network, spec, trial_image(spec))
-    )
+def check_candidates(
+    network: keras.Model, spec: ModelSpec, boxes: Array, scores: Array, pixels: Array | None = None
+) -> None:
+    """Every prediction for the trial image, or `pixels`, against the network as it was trained."""
+    pixels = trial_image(spec) if pixels is None else pixels
+    wanted_boxes, wanted_scores = (x.numpy() for x in build.candidates(network, spec, pixels))
     if not (moved(boxes[0], wanted_boxes[0]) <= 0.1).all():
         raise _differs("boxes")
     if not np.allclose(scores, wanted_scores, rtol=0.05, atol=1e-4):

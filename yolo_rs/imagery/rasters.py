@@ -71,10 +71,18 @@ class Raster(Image):
     _cache_bytes = CACHE_BYTES  # GDAL has one cache for the whole process.
     _alpha: int | None = None
 
-    def __init__(self, path: str, bands: rules.Bands | None = None) -> None:
-        """Without `bands` it gives only its header."""
-        self.path, self._is_remote = path, addresses.is_address(path)
-        self._open()
+    def __init__(
+        self, source: str | rasterio.DatasetReader, bands: rules.Bands | None = None
+    ) -> None:
+        """Without `bands` it gives only its header. An open dataset stays its owner's to close."""
+        self._is_lent, self._is_remote = not isinstance(source, str), addresses.is_address(source)
+        if isinstance(source, str):
+            self.path = source
+            self._open()
+        else:
+            self.path, self._file = source.name, source
+            if source.closed:
+                raise BadFile(self.path, "it has been closed")
         file = self._file
         try:
             self.header = self._header()
@@ -94,6 +102,8 @@ class Raster(Image):
 
     @functools.cached_property
     def _identity(self) -> Hashable:
+        if self._is_lent:  # Its owner may change it at any time.
+            return object()
         if not self._is_remote:
             return tuple(map(files.identity, self._members))
         file = self._file
@@ -209,13 +219,15 @@ class Raster(Image):
         return self._file.width, self._file.height
 
     def close(self) -> None:
-        self._file.close()
+        if not self._is_lent:
+            self._file.close()
 
     @contextlib.contextmanager
     def _errors(self, reason: str = "it is damaged or cut short") -> Iterator[None]:
         _LostPixels.heard.message = None
         try:
-            with rasterio.Env(GDAL_CACHEMAX=Raster._cache_bytes, **gdal_access.options(self.path)):
+            options = {} if self._is_lent else gdal_access.options(self.path)
+            with rasterio.Env(GDAL_CACHEMAX=Raster._cache_bytes, **options):
                 yield
         except (RasterioError, OSError, UnicodeError) as error:
             detail = " ".join(str(error.__cause__ or error).split())

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
-from typing import TypeAlias
+import weakref
+from typing import Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -18,7 +19,17 @@ from yolo_rs.imagery import decoded, photos, stretching
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.image import Cutout, Header, Image, View, Window, resize, view_of
 
-Source: TypeAlias = PathLike | Array | Cutout
+
+class OpenRaster(Protocol):
+    """A dataset of rasterio's."""
+
+    name: str
+    closed: bool
+
+    def read_masks(self) -> Array: ...
+
+
+Source: TypeAlias = PathLike | Array | Cutout | OpenRaster
 
 # Of a larger file, only this much is hashed, in pieces from all over it.
 _DIGEST_BYTES, _DIGEST_PIECES = 2**29, 64
@@ -100,8 +111,13 @@ def _from_array(source: Array, bands: Bands) -> InMemory:
     raise BadFile("An array", f"it is {array.dtype} of shape {array.shape}; give {wanted}")
 
 
+def _is_open_raster(source: object) -> TypeGuard[OpenRaster]:
+    return hasattr(source, "read_masks")
+
+
 def name_of(source: Source) -> str:
     name = source.path if isinstance(source, Cutout) else source
+    name = name.name if _is_open_raster(name) else name
     return addresses.public(os.fspath(name)) if isinstance(name, str | os.PathLike) else "an array"
 
 
@@ -113,8 +129,12 @@ def open_image(source: Source, bands: Bands | None, revisited: bool = False) -> 
     """
     if isinstance(source, Cutout):
         source = source.path
+    if _is_open_raster(source):
+        from yolo_rs.imagery.rasters import Raster
+
+        return Raster(source, bands)
     if not isinstance(source, str | os.PathLike):
-        return _from_array(source, bands or Bands())
+        return _from_array(np.asarray(source), bands or Bands())
     try:
         image: Image = Photo(source, bands or Bands())
     except photos.NotAPhoto:
@@ -124,6 +144,27 @@ def open_image(source: Source, bands: Bands | None, revisited: bool = False) -> 
     if not revisited or image.random_access:
         return image
     return decoded.kept((image.fingerprint(), bands), image)
+
+
+class Memento:
+    """Leads back to a source for as long as that exists, without keeping an array in memory."""
+
+    def __init__(self, source: Source | None = None) -> None:
+        source = source.path if isinstance(source, Cutout) else source
+        path = source.name if _is_open_raster(source) else source
+        self._path = path if isinstance(path, str | os.PathLike) else None
+        self._held = (
+            weakref.ref(source)
+            if isinstance(source, np.ndarray) or _is_open_raster(source)
+            else None
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return Memento, (self._path,)
+
+    def source(self) -> Source | None:
+        held = self._held() if self._held else None
+        return self._path if held is None or getattr(held, "closed", False) else held
 
 
 def raster_header(path: str) -> Header | None:

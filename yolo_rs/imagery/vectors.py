@@ -126,7 +126,8 @@ class AreaOfInterest:
     def read(cls, path: str) -> "AreaOfInterest":
         """All the layers of a file, unless some are named as the area."""
         layers = read_flag("aoi", path)
-        return cls([layer for layer in layers if layer.is_area] or layers, f"--aoi={path}")
+        named = [layer for layer in layers if layer.is_area or layer.name == REVIEWED]
+        return cls(named or layers, f"--aoi={path}")
 
     def outline(self, georef: Georeference) -> Outline:
         """What of an image lies in the area. It may be empty."""

@@ -1,6 +1,7 @@
 """Detection over many files: finding them, writing results and drawing pictures."""
 
 import collections
+import dataclasses
 import io
 import os
 import sys
@@ -147,11 +148,8 @@ def on_the_ground(
 
 def _draw(image: str, found: Detections, path: Path) -> None:
     longest = max(found.image_size)
-    pixels, rows = sources.glance(
-        image, found.rows, longest if longest <= 2 * OVERVIEW else OVERVIEW, revisited=False
-    )
-    picture = drawing.draw(
-        pixels, rows, found.classes, found.names, found.scores, shape=found.shape
+    picture = dataclasses.replace(found, memento=sources.Memento(image)).picture(
+        longest if longest <= 2 * OVERVIEW else OVERVIEW
     )
     drawing.save(path, picture, found.georef)
 

@@ -1,12 +1,18 @@
 """What was found in one image."""
 
+import contextlib
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import cv2
 import numpy as np
 
+from yolo_rs.errors import BadFile
 from yolo_rs.geometry import Array, centres, oriented, upright
+from yolo_rs.geometry.letterbox import PAD_VALUE
+from yolo_rs.imagery import drawing, sources
 from yolo_rs.imagery.image import Cutout
+from yolo_rs.imagery.sources import Memento
 
 if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
@@ -23,6 +29,7 @@ class Detections:
     image_size: tuple[int, int]  # Width and height.
     georef: "Georeference | None" = None
     shape: str = "upright"
+    memento: Memento = dataclasses.field(default_factory=Memento, repr=False)
 
     @property
     def boxes(self) -> Array:
@@ -43,6 +50,37 @@ class Detections:
     def labels(self) -> Array:
         """Each box's class name."""
         return np.array(self.names)[self.classes]
+
+    @property
+    def crs(self) -> Any:
+        """The image's, as rasterio has it, or None."""
+        return self.georef.crs if self.georef else None
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        """Features in `crs`, or without one in pixels."""
+        from yolo_rs.inference import features  # Shapely and GDAL take a while to load.
+
+        return features.collection(self)
+
+    def picture(self, longest: int = 1024) -> Array:
+        """The image with these objects drawn on it, as RGB. It is grey if the image has gone."""
+        source = self.memento.source()
+        if source is not None:
+            with contextlib.suppress(BadFile):
+                pixels, rows = sources.glance(source, self.rows, longest, revisited=False)
+                return drawing.draw(
+                    pixels, rows, self.classes, self.names, self.scores, shape=self.shape
+                )
+        gain = min(1, longest / max(self.image_size))
+        width, height = (max(1, round(side * gain)) for side in self.image_size)
+        grey = np.full((height, width, 3), PAD_VALUE, np.uint8)
+        return drawing.draw(
+            grey, self.rows * gain, self.classes, self.names, self.scores, shape=self.shape
+        )
+
+    def _repr_png_(self) -> bytes:
+        return cv2.imencode(".png", self.picture()[..., ::-1])[1].tobytes()
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -17,7 +17,7 @@ from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import policy
 from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, Image, View
-from yolo_rs.imagery.sources import Source, name_of, open_image
+from yolo_rs.imagery.sources import Memento, Source, name_of, open_image
 from yolo_rs.inference import scanning
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.runners import BATCH, Kept, Runner
@@ -37,7 +37,7 @@ class _Whole(NamedTuple):
     view: View
     letterbox: Letterbox
     georef: "Georeference | None"
-    name: str
+    source: Source
     shown: policy.Presentation
 
 
@@ -132,7 +132,7 @@ class Detector:
                 if shown.tiled:
                     return _Tiled(source, shown)
                 view, letterbox = image.letterbox(self.spec.image_size, shown.scale)
-                return _Whole(view, letterbox, image.georef, name_of(source), shown)
+                return _Whole(view, letterbox, image.georef, source, shown)
         except BadFile as error:
             return error
         except (Misfit, UserError) as error:
@@ -170,11 +170,18 @@ class Detector:
 
     def _in_source(self, kept: Kept, item: _Whole) -> Detections:
         (boxes, scores, classes), letterbox = kept, item.letterbox
-        self.announce(item.name, item.shown)
+        self.announce(name_of(item.source), item.shown)
         size = (letterbox.source_width, letterbox.source_height)
         rows = letterbox.to_source(boxes)
         found = Detections(
-            rows, scores, classes, self.classes, size, item.georef, self.spec.head.shape
+            rows,
+            scores,
+            classes,
+            self.classes,
+            size,
+            item.georef,
+            self.spec.head.shape,
+            Memento(item.source),
         )
         return found.where(scanning.mostly_valid(boxes, item.view.valid)).in_image()
 
@@ -187,7 +194,14 @@ class Detector:
                 grid = self.grid(image, item.source, item.shown)
                 outline = cutout.outline if cutout else None
                 kept = scanning.scan(self.run, image, grid, spec, outline, min(scores))
-                found = Detections(*kept, self.classes, image.size, image.georef, spec.head.shape)
+                found = Detections(
+                    *kept,
+                    self.classes,
+                    image.size,
+                    image.georef,
+                    spec.head.shape,
+                    Memento(item.source),
+                )
         except BadFile as error:
             return error
         return found.above(scores).in_image().within(cutout)

@@ -1,10 +1,13 @@
 """Detections as map features: their shapes, and the fields that measure them on the ground."""
 
+from typing import Any
+
 import numpy as np
 import shapely
 
 from yolo_rs.geometry import Array
 from yolo_rs.imagery.geography import Georeference
+from yolo_rs.inference.detections import Detections
 
 MEASURES = {
     "upright": ("width_m", "height_m"),
@@ -34,3 +37,22 @@ def geometries(corners: Array, shape: str) -> Array:
     if shape == "point":
         return shapely.points(corners.mean(axis=1))
     return shapely.orient_polygons(shapely.polygons(corners))
+
+
+def collection(found: Detections) -> dict[str, Any]:
+    """As GeoJSON has it, but in the image's own CRS."""
+    corners = found.corners.astype(float)
+    fields = {"label": found.labels.tolist(), "score": found.scores.tolist()}
+    if found.georef:
+        measures = measure(corners, found.shape, found.georef).T.tolist()
+        fields |= dict(zip(MEASURES[found.shape], measures, strict=True))
+        corners = found.georef.to_ground(corners)
+    listed = [
+        {
+            "type": "Feature",
+            "geometry": shape.__geo_interface__,
+            "properties": dict(zip(fields, values, strict=True)),
+        }
+        for shape, *values in zip(geometries(corners, found.shape), *fields.values(), strict=True)
+    ]
+    return {"type": "FeatureCollection", "features": listed}

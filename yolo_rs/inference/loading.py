@@ -80,6 +80,8 @@ def _runner(folder: Path, spec: ModelSpec, precision: Precision) -> Runner:
             raise UserError(f"{litert} does not load ({error}): export it again.") from None
         _require_shapes(runner.shapes, spec, folder)
         return runner
+    if (folder / runs.ONNX_FILE).is_file():
+        raise UserError(f"{folder} is an ONNX export, for other programs: give its run as --model.")
     with _building:
         if not (folder / runs.RUN_FILE).is_file():
             from yolo_rs.inference.runners.saved_model import SavedModelRunner

@@ -8,12 +8,12 @@ import numpy as np
 
 from yolo_rs.config import Config
 from yolo_rs.datasets.record import CROWD, NORMAL, Record
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, oriented, upright
 from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
 from yolo_rs.imagery.image import Image
-from yolo_rs.recipes.assignment import CROWD_REGION, IGNORED
+from yolo_rs.recipes.assignment import CROWD_REGION, IGNORED, UNLABELLED
 
 # This share of crops is placed at random, so that the network also sees empty ground.
 RANDOM_CROPS = 0.2
@@ -63,6 +63,13 @@ class Sampler:
         pixels, boxes = record.at_input(image, self.size)
         others = np.where(record.kinds >= CROWD, CROWD_REGION, IGNORED)
         classes = np.where(record.kinds == NORMAL, record.classes, others).astype(np.int32)
+        if record.unlabelled:
+            everywhere = oriented.as_rows(upright.corners(np.array([[0, 0, self.size, self.size]])))
+            marks = UNLABELLED - np.array(record.unlabelled, np.int32)
+            boxes = np.vstack(
+                [*[everywhere[:, : boxes.shape[1]]] * len(marks), boxes], dtype=np.float32
+            )
+            classes = np.concatenate([marks, classes])
         return pixels, boxes, classes
 
     def load(self, index: int) -> tuple[Array, Array, Array]:

@@ -16,6 +16,8 @@ from yolo_rs.spec import Head
 IGNORED = -1
 # The class of a box round many objects, inside which nothing is background.
 CROWD_REGION = -2
+# Less a class's number: the class of a box inside which that class is not labelled.
+UNLABELLED = -3
 # From a box's centre to the cells that are its candidates, in cells: [x and y, cells].
 OWN_CELL, FOUR_NEAREST = ((0,), (0,)), ((-0.5, 0.5, -0.5, 0.5), (-0.5, -0.5, 0.5, 0.5))
 

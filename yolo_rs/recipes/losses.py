@@ -8,7 +8,7 @@ from keras import ops
 from yolo_rs.networks.heads.upright import Coder, Logits
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.recipes import assignment
-from yolo_rs.recipes.assignment import CROWD_REGION, Targets
+from yolo_rs.recipes.assignment import CROWD_REGION, UNLABELLED, Targets
 from yolo_rs.recipes.box_losses import Corners, iou_and_union
 
 TERMS = ("loss/box", "loss/object", "loss/class")
@@ -20,11 +20,19 @@ def cross_entropy(target: Tensor, logit: Tensor) -> Tensor:
 
 
 def overlaps_any(
-    predicted: Tensor, boxes: Tensor, limits: Tensor, classes: Tensor, eligible: Tensor = True
+    predicted: Tensor,
+    boxes: Tensor,
+    limits: Tensor,
+    classes: Tensor,
+    eligible: Tensor = True,
+    guesses: Tensor = -1,
 ) -> Tensor:
     """Which predictions pass a box's limit of IoU, or lie mostly in a crowd: [batch, predictions].
 
     An object counts only for the `eligible` predictions, and an ignored box for all.
+    Where a class is not labelled, it is as if a crowd lay there for the predictions that `guesses`
+    says are of that class.
+
     It goes box by box, as far as the last that counts, so memory does not grow with their number.
     """
     corners = ops.unstack(ops.stop_gradient(predicted), 4, axis=-1)
@@ -35,8 +43,9 @@ def overlaps_any(
     def include(i: Tensor, found: Tensor) -> Tensor:
         box, limit, kind = (ops.take(x, i, axis=1)[:, None] for x in (boxes, limits, classes))
         iou, union = iou_and_union(corners, ops.unstack(box, 4, axis=-1))
-        in_crowd = (kind == CROWD_REGION) & (2 * iou * union > own_area)
-        return found | ((iou > limit) & ((kind < 0) | eligible)) | in_crowd
+        is_crowd = (kind == CROWD_REGION) | ((kind <= UNLABELLED) & (kind == UNLABELLED - guesses))
+        is_near = (iou > limit) & (kind > UNLABELLED) & ((kind < 0) | eligible)
+        return found | is_near | (is_crowd & (2 * iou * union > own_area))
 
     return ops.fori_loop(0, last, include, ops.zeros_like(corners[0], "bool"))
 
@@ -94,6 +103,7 @@ class Batch:
             limits,
             targets.classes,
             recipe.may_ignore(self.all),
+            ops.argmax(self.all.classes, axis=-1),
         )
         self._negative = ~ignored & (ops.reshape(uses, (size, predictions)) == 0)
 

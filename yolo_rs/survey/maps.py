@@ -1,8 +1,7 @@
 """The layers of a survey's map, and the CRS that they are in."""
 
 import collections
-import csv
-import io
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ import rasterio
 import shapely
 from rasterio.crs import CRS
 
-from yolo_rs import addresses, console, receipts
+from yolo_rs import addresses, console
 from yolo_rs.datasets import spreadsheet
 from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array, upright
@@ -98,6 +97,8 @@ def _layers(scenes: list[Observed], path: Path, crs: CRS) -> Iterator[MapLayer]:
         for s in scenes
     ]
     fields = _texts(scenes, 1) | {"path": np.array([*map(map_files.as_text, paths)], object)}
+    searched = json.dumps(scenes[0].found.names, ensure_ascii=False)
+    fields["classes"] = np.full(len(scenes), searched, object)
     footprints = shapely.to_wkb([scene.footprint(crs) for scene in scenes])
     yield MapLayer(vectors.FOOTPRINTS, "MultiPolygon", footprints, fields, styles.plain("#ffffff"))
     yield MapLayer(
@@ -108,14 +109,6 @@ def _layers(scenes: list[Observed], path: Path, crs: CRS) -> Iterator[MapLayer]:
 def counts_file(output: Path) -> Path | None:
     """Where the counts by zone go, unless they are a layer of the output."""
     return None if output.suffix.lower() == ".gpkg" else output.with_suffix(".counts.csv")
-
-
-def write_counts(fields: dict[str, Array], path: Path) -> None:
-    text = io.StringIO()
-    rows = [[*fields], *zip(*(values.tolist() for values in fields.values()), strict=True)]
-    cells = ([spreadsheet.as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(cells)
-    receipts.write_text(path, text.getvalue())
 
 
 def write(
@@ -133,4 +126,6 @@ def write(
         rows, fields = zones.count(areas, scenes, by_date)
     map_files.write(path, layers(), crs)
     if areas and (beside := counts_file(path)):
-        write_counts(fields, beside)
+        spreadsheet.write(
+            beside, [[*fields], *zip(*(v.tolist() for v in fields.values()), strict=True)]
+        )

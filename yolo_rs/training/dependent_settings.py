@@ -9,12 +9,15 @@ from yolo_rs import console, runs
 from yolo_rs.architectures import NETWORKS, SWITCHES
 from yolo_rs.config import Config, format_anchors
 from yolo_rs.datasets import Dataset
+from yolo_rs.datasets.record import class_indices, renamed
+from yolo_rs.spec import ModelSpec
 
 # These say where and on what a run works, and not what it learns. The split is compared itself.
 _INCIDENTAL = {
     "config", "data", "dataset", "format", "classes", "train_split", "val_split", "resplit",
     "train_share", "workdir", "precision", "cache_mb", "pretrained", "label_field", "aoi",
     "unlabelled", "checkpoint_steps", "checkpoint_minutes", "litert", "overridden", "radius",
+    "rename",
 }  # fmt: skip
 LENGTH = {"steps", "minutes"}
 # Oriented boxes and points of neighbours hardly overlap, so NMS can be stricter with them.
@@ -74,9 +77,28 @@ def resolve(config: Config, begun: Config | None) -> Config:
     return dataclasses.replace(config, **{name: value for name, value, _ in changes} | kept)
 
 
-def for_shape(config: Config, dataset: Dataset) -> Config:
-    """With the shape and the radius that the labels have settled."""
-    settled: dict[str, Any] = {"shape": dataset.shape, "radius": str(dataset.radius or "")}
+def known_classes(config: Config, classes: tuple[str, ...], parent: ModelSpec) -> list[int]:
+    """Where each class is in the model that --init names, or -1 if its outputs are of no use."""
+    ours, theirs = ((h.shape, h.anchors_per_scale) for h in (config.head, parent.head))
+    return class_indices(classes, renamed(parent.classes, config.rename) if ours == theirs else ())
+
+
+def for_data(config: Config, dataset: Dataset, begun: Config | None) -> Config:
+    """With the shape and the radius that the labels have settled, and what follows from them."""
+    config = dataclasses.replace(config, shape=dataset.shape, radius=str(dataset.radius or ""))  # type: ignore[arg-type]
     if dataset.shape != "upright" and "nms_iou" not in config.overridden:
-        settled["nms_iou"] = TIGHT_NMS_IOU
-    return dataclasses.replace(config, **settled)
+        config = dataclasses.replace(config, nms_iou=TIGHT_NMS_IOU)
+    # Output layers that are kept predict sizes from their own anchors.
+    if (
+        not begun
+        and config.anchors == "auto"
+        and config.init
+        and runs.is_run(runs.locate(config.init))
+    ):
+        parent = runs.Run(runs.locate(config.init)).spec()
+        if (
+            parent.head.strides == config.head.strides
+            and max(known_classes(config, dataset.classes, parent)) >= 0
+        ):
+            config = dataclasses.replace(config, anchors=format_anchors(parent.head.anchors))
+    return config

@@ -6,6 +6,7 @@ import gc
 from yolo_rs import console, files, runs
 from yolo_rs.backend import keras
 from yolo_rs.evaluation import scoring
+from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.exporting import int8, litert
 from yolo_rs.exporting.saved_model import export
 from yolo_rs.inference.detections import Detections
@@ -70,7 +71,7 @@ def finish(job: Job, run: runs.Run, state: State, summaries: Summaries) -> None:
     gc.collect()  # Graphs hold cycles, and the export needs their memory.
     console.say(f"SavedModel: {export(run.folder, run.export, network=network)}")
     resume.make_way_for_report(run)
-    scoring.score_detections(
+    score_detections(
         val, found, job.title, run.report, spec.thresholds, speed, state.history, job.notes
     )
     console.say(f"Report: {run.report / 'report.html'}")

@@ -1,16 +1,19 @@
 """Starting weights: from a checkpoint, a run of ours, a Darknet file or ImageNet."""
 
+import numpy as np
+
 from yolo_rs import console, runs
 from yolo_rs.backend import keras
 from yolo_rs.config import Config
 from yolo_rs.datasets import history
-from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
+from yolo_rs.geometry import Array
 from yolo_rs.networks import build, darknet, pretrained, weights
 from yolo_rs.networks.blocks import convolutions
 from yolo_rs.runs import Run
 from yolo_rs.spec import ModelSpec
 from yolo_rs.training import checkpoints, validation
+from yolo_rs.training.dependent_settings import known_classes
 from yolo_rs.training.job_plan import Job
 from yolo_rs.training.schedule import State
 
@@ -36,12 +39,22 @@ def load_backbone(model: keras.Model, spec: ModelSpec, source: str = "") -> None
     console.say(f"Filled the backbone's {len(result.filled)} layers from {source or 'ImageNet'}.")
 
 
+def _for_classes(old: Array, fresh: Array, known: list[int], count: int, anchors: int) -> Array:
+    """An output layer's array for other classes. `known` is where each was among `count`, or -1."""
+    old, new = (array.reshape(*array.shape[:-1], anchors, -1) for array in (old, fresh.copy()))
+    shared = new.shape[-1] - len(known)  # The box's channels, and objectness.
+    channels = np.array([*range(shared), *(shared + i if i >= 0 else -1 for i in known)])
+    if old.shape != (*new.shape[:-1], shared + count):
+        return old
+    new[..., channels >= 0] = old[..., channels[channels >= 0]]
+    return new.reshape(fresh.shape)
+
+
 def initialise(model: keras.Model, config: Config, classes: tuple[str, ...]) -> weights.Transfer:
     """Fills the layers that --init shares with `model`, and says which they are."""
-    name, path = config.init, runs.locate(config.init)
+    name, path, known = config.init, runs.locate(config.init), [-1]
     if path.is_dir():
         theirs, arrays = Run(path).spec(), Run(path).weights()
-        same_classes = [*map(class_key, theirs.classes)] == [*map(class_key, classes)]
         if (theirs.network, width := theirs.neck.options["width"]) != (
             config.network,
             config.width,
@@ -50,12 +63,15 @@ def initialise(model: keras.Model, config: Config, classes: tuple[str, ...]) -> 
                 f"--init={name} is {theirs.network} at width {width:g}, "
                 f"not {config.network} at width {config.width:g}: make them agree."
             )
-    else:
-        # The file does not name its classes, so an equal count proves nothing.
-        arrays, same_classes = darknet.read_weights(path, config)[0], False
-    if not same_classes:
-        outputs = {layer.name for layer in build.output_layers(model)}
-        arrays = {key: array for key, array in arrays.items() if key.split("/")[0] not in outputs}
+        known = known_classes(config, classes, theirs)
+    else:  # The file does not name its classes, so an equal count proves nothing.
+        arrays = darknet.read_weights(path, config)[0]
+    for layer in build.output_layers(model):
+        for key, fresh in zip(("kernel", "bias"), layer.get_weights(), strict=True):
+            old = arrays.pop(f"{layer.name}/{key}", None)
+            if old is not None and max(known) >= 0:
+                count, anchors = len(theirs.classes), theirs.head.anchors_per_scale
+                arrays[f"{layer.name}/{key}"] = _for_classes(old, fresh, known, count, anchors)
     result = weights.transfer(arrays, model)
     order = [*dict.fromkeys([c.name for c in convolutions(model)] + result.filled + result.fresh)]
     console.say(f"Filled {len(result.filled)} layers from {name}: {_spans(result.filled, order)}.")

@@ -36,7 +36,7 @@ def prepare(config: Config) -> Job:
     config = dependent_settings.resolve(config, begun)
     dataset, earlier = load_dataset(config), _earlier(config, run, begun)
     dataset.require_images()
-    config = dependent_settings.for_shape(config, dataset)
+    config = dependent_settings.for_data(config, dataset, begun)
     split = splits.choose(dataset, config, earlier)
     synthetic = config.dataset == "demo" and not config.data
     if synthetic:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import filelock
 
-from yolo_rs import console, files, receipts
+from yolo_rs import console, files, options, receipts
 from yolo_rs.config import Config
 from yolo_rs.datasets import history
 from yolo_rs.errors import UserError
@@ -21,8 +21,8 @@ _ADJUSTABLE = LENGTH | {"learning_rate", "micro_batch", "clip_norm"}
 def check_place(config: Config) -> None:
     """Refuses a folder that is not ours to write in."""
     run = Run(config.run_folder)
-    data = Path(config.data).expanduser().resolve()
-    if config.data and not config.workdir and run.folder.resolve().is_relative_to(data):
+    sources = (Path(source).expanduser().resolve() for source in options.each(config.data))
+    if not config.workdir and any(map(run.folder.resolve().is_relative_to, sources)):
         raise UserError(f"{run.folder} would lie inside the data set: give --workdir elsewhere.")
     files.require_writable(run.folder, "workdir")
     if run.folder.is_dir() and not is_run(run.folder):

@@ -13,7 +13,10 @@ from yolo_rs.training.schedule import State
 
 
 def match(job: Job, found: list[Detections]) -> metrics.Matches:
-    return metrics.match(*partition.cut(job.split.val, found), len(job.spec.classes))
+    return metrics.match(
+        *partition.cut(job.split.val, metrics.comparable(job.split.val, found)),
+        len(job.spec.classes),
+    )
 
 
 def score(job: Job, found: list[Detections]) -> dict[str, float]:

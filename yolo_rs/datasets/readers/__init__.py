@@ -90,6 +90,7 @@ def _merged(listings: list[Listing]) -> Listing:
         merged.entries += listing.entries
         merged.classes += listing.classes
         merged.ids |= listing.ids
+        merged.searched += listing.searched
         merged.whole |= listing.whole
         merged.area = merged.area or listing.area
         for split, images in listing.splits.items():

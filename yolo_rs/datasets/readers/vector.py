@@ -124,23 +124,30 @@ def _listing(
 
 
 def read(folder: Folder) -> list[Listing]:
-    from yolo_rs.datasets.readers.scene_index import (
-        Scenes,
-    )  # Shapely and GDAL take a while to load.
-    from yolo_rs.imagery.vectors import AreaOfInterest
+    # Shapely and GDAL take a while to load.
+    from yolo_rs.datasets.readers import corrected
+    from yolo_rs.datasets.readers.scene_index import Scenes
+    from yolo_rs.imagery.vectors import COUNTS, FOOTPRINTS, REVIEWED, AreaOfInterest
 
-    scenes, aoi = Scenes(folder), os.path.realpath(os.path.expanduser(folder.config.aoi))
-    labels, areas, empty = list[tuple[str, "Layer"]](), list[tuple[str, "Layer"]](), list[str]()
+    aoi, by_file = os.path.realpath(os.path.expanduser(folder.config.aoi)), {}
     for path in _files(folder):
         with folder.reading():
-            layers = _read_layers(path)
-            is_aoi = os.path.realpath(path) == aoi and not any(layer.is_area for layer in layers)
-            for layer in layers:
-                if len(layer.shapes):
-                    is_area = is_aoi or (layer.is_area and not _field(layer, *CLASS_FIELDS))
-                    (areas if is_area else labels).append((path, layer))
-            if not any(len(layer.shapes) or layer.skipped for layer in layers):
-                empty.append(path)
+            by_file[path] = _read_layers(path)
+    others = [path for path in by_file if os.path.realpath(path) != aoi] or [*by_file]
+    if len(others) == 1 and corrected.is_map(by_file[others[0]]):
+        return [corrected.read(folder, others[0], by_file[others[0]])]
+    scenes = Scenes(folder)
+    labels, areas, empty = list[tuple[str, "Layer"]](), list[tuple[str, "Layer"]](), list[str]()
+    for path, layers in by_file.items():
+        if corrected.is_map(layers):
+            layers = [layer for layer in layers if layer.name not in (FOOTPRINTS, COUNTS, REVIEWED)]
+        is_aoi = os.path.realpath(path) == aoi and not any(layer.is_area for layer in layers)
+        for layer in layers:
+            if len(layer.shapes):
+                is_area = is_aoi or (layer.is_area and not _field(layer, *CLASS_FIELDS))
+                (areas if is_area else labels).append((path, layer))
+        if not any(len(layer.shapes) or layer.skipped for layer in layers):
+            empty.append(path)
     folder.raise_errors()
     if not (labels or folder.config.aoi):  # Such as ships_in_aoi.gpkg, all alone.
         labels, areas = areas, []
