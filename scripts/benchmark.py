@@ -7,7 +7,7 @@ take turns, and each figure is a median.
 import sys
 from typing import Any
 
-from benchmarks import data, everything, inference, scenes, stretch, training
+from benchmarks import data, everything, inference, scenes, stretch, survey, training
 from benchmarks.timing import Flags
 
 from yolo_rs import command
@@ -21,7 +21,7 @@ BENCHMARKS = {
         *(inference.inference, inference.served, inference.files, inference.command),
         *(inference.ablations, everything.commands, everything.heavy, everything.calls),
         *(scenes.mosaic, scenes.scene, scenes.huge, scenes.merge, stretch.stretch),
-        *(data.labels, data.scoring),
+        *(data.labels, data.scoring, survey.blocks, survey.region),
     )
 }
 

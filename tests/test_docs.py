@@ -10,8 +10,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyogrio
+import shapely
 import tensorflow as tf
-from helpers import command, geojson, geotiff, picture, voc_image, write
+from helpers import UTM, command, geojson, geotiff, picture, voc_image, write
+from rasterio import Affine
 from stand_in import serving
 
 from yolo_rs.__main__ import COMMANDS
@@ -20,11 +23,15 @@ from yolo_rs.networks import build_network
 from yolo_rs.training import job
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The page on improving a model goes on from the commands of the others.
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md"), key=lambda p: (p.stem == "improving", p)),
+]
 # Every training is cut down to this. Other tests show that the real networks learn.
 BRIEF = {"network": "yolov3_tiny", "width": 0.03, "anchors": "8x8,16x16", "steps": 1}
 BRIEF |= {"minutes": None, "image_size": 64, "object_size": 0, "precision": "float32"}
-BRIEF |= {"litert": False}
+BRIEF |= {"litert": False, "overridden": {"network": ""}}
 BRIEF |= dict.fromkeys(("dense1", "dense2", "fourth_scale", "residual_heads"), False)
 SERVER = "http://localhost:8501/v1/models/demo"
 
@@ -51,12 +58,21 @@ def lay_out_the_readers_files(folder, shapes):
     shutil.copy(geotiff(folder / "my_scenes/a.tif", ground), folder / "scene.tif")
     corners = [(x, y) for x in range(10, 280, 50) for y in range(10, 280, 50)]
     geojson(folder / "my_scenes/labels.geojson", [(x, y, x + 24, y + 24) for x, y in corners])
+    geojson(folder / "districts.geojson", [(0, 0, 150, 300)])
+    geotiff(folder / "new_scenes/b.tif", ground[::-1], UTM * Affine.translation(900, 0))
     shutil.copytree(shapes, folder / "data/rsod")
     write(folder / "obj.names", "ship\n")
     header = np.int32([0, 2, 0, 0, 0]).tobytes()
     write(
         folder / "mine.weights", header + bytes(4 * build_network("yolov3_tiny", 1).count_params())
     )
+
+
+def correct_the_map(path):
+    """In place of the reader's work in QGIS."""
+    drawn = shapely.to_wkb([shapely.box(500_460, 5_999_950, 500_472, 5_999_962)])
+    options = {"layer": "detections", "geometry_type": "Polygon", "crs": "EPSG:32633"}
+    pyogrio.raw.write(path, drawn, [np.array(["object"], object)], ["label"], **options)
 
 
 def test_the_commands_and_examples_run(shapes, tmp_path, monkeypatch):
@@ -79,6 +95,8 @@ def test_the_commands_and_examples_run(shapes, tmp_path, monkeypatch):
                 assert command(name, *(word.replace(SERVER, address) for word in line[3:])) == 0
         else:
             assert command(name, *line[3:]) == 0, line
+        if "--output=new.gpkg" in line:
+            correct_the_map("new.gpkg")
     assert ran == {*COMMANDS}
     for example in blocks("python"):
         exec(example, {})
@@ -91,7 +109,7 @@ def test_the_flags_exist():
         known |= {*re.findall(r"(\w+): .* = option\(", script.read_text(encoding="utf-8"))}
     for page in (*PAGES, ROOT / "CHANGELOG.md"):
         named = {*re.findall(r"[\s`]--(\w+)", page.read_text(encoding="utf-8"))}
-        assert named - known <= {"help", "flagfile", "logdir"}, page
+        assert named - known <= {"help", "flagfile", "logdir", "host", "nworkers"}, page
 
 
 def test_the_links_lead_somewhere():

@@ -120,13 +120,17 @@ def served(config: Flags) -> None:
 
 
 def files(config: Flags) -> None:
-    """From the validation images' files to boxes, beside Ultralytics YOLO11n."""
-    images = _val_images(config)
+    """From the validation images' files to boxes, beside Ultralytics at the model's input size."""
+    images, spec = _val_images(config), yolo_rs.load(config.model[0]).spec
     with tempfile.TemporaryDirectory() as folder, peer(config.peer) as theirs:
         copies = [str(shutil.copy(image, folder)) for image in images]
-        forms = [("torch", 1), ("torch", 8), ("onnx", 1), ("openvino", 1), ("openvino int8", 1)]
+        names, forms = ["yolo11n", "yolo26n"], [("torch", 1), ("torch", 8), ("openvino int8", 1)]
+        if spec.head.shape == "oriented":
+            names, forms = ["yolo26n-obb"], forms[:1]
         sides = {
-            f"YOLO11n, {form}, batch {n}": theirs("files", form, folder, n) for form, n in forms
+            f"{name}, {form}, batch {n}": theirs("files", name, spec.image_size, form, folder, n)
+            for form, n in forms
+            for name in names
         }
         for model in config.model:
             sides[model] = functools.partial(yolo_rs.load(model), copies)

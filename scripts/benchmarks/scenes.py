@@ -20,12 +20,12 @@ from yolo_rs.inference import merging
 from yolo_rs.inference.tiling import Grid
 
 
-def _create(path: Path, width: int, height: int, **options: Any) -> Any:
+def create(path: Path, width: int, height: int, **options: Any) -> Any:
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.5, 0, 5e5, 0, -0.5, 6e6)}
     return rasterio.open(path, "w", "GTiff", width, height, 3, dtype="uint8", **place, **options)
 
 
-def _side_by_side(records: list[Record], width: int) -> tuple[Array, Record]:
+def side_by_side(records: list[Record], width: int) -> tuple[Array, Record]:
     """The images in rows, each at its own size, so that they lie off any grid."""
     corners, x, y, bottom = [], 37, 53, 0
     for record in records:
@@ -45,7 +45,7 @@ def _side_by_side(records: list[Record], width: int) -> tuple[Array, Record]:
     return pixels, Record("mosaic", "", (width, bottom), "", boxes, classes, kinds)
 
 
-def _shuffled_val(config: Flags) -> list[Record]:
+def shuffled_val(config: Flags) -> list[Record]:
     dataset = load_dataset(config)
     val = by_name(dataset, dataset.splits["val"], yolo_rs.load(config.model[0]).classes)
     return [val[i] for i in np.random.default_rng(config.seed).permutation(len(val))]
@@ -53,10 +53,10 @@ def _shuffled_val(config: Flags) -> list[Record]:
 
 def mosaic(config: Flags) -> None:
     """mAP on the validation images one by one, and on one GeoTIFF of them all."""
-    val = _shuffled_val(config)
-    pixels, whole = _side_by_side(val, 14_000)
+    val = shuffled_val(config)
+    pixels, whole = side_by_side(val, 14_000)
     with tempfile.TemporaryDirectory() as folder:
-        with _create(path := Path(folder, "mosaic.tif"), *whole.size, tiled=True) as file:
+        with create(path := Path(folder, "mosaic.tif"), *whole.size, tiled=True) as file:
             file.write(pixels)
         for model in config.model:
             for name, records in (
@@ -71,18 +71,19 @@ def mosaic(config: Flags) -> None:
 
 
 def scene(config: Flags) -> None:
-    """A compressed scene in tiles of 416 px that overlap by a fifth, at its own scale."""
-    pixels, whole = _side_by_side(_shuffled_val(config)[:30], 6000)
+    """A compressed scene in tiles of the model's size that overlap by a fifth, at its own scale."""
+    pixels, whole = side_by_side(shuffled_val(config)[:30], 6000)
     detector = yolo_rs.load(config.model[0], scale=1.0, overlap=0.2)
-    count = len(Grid((0, 0, *whole.size), np.ones(2), 416, 0.2))
+    size = detector.spec.image_size
+    count = len(Grid((0, 0, *whole.size), np.ones(2), size, 0.2))
     tiles = np.stack(
-        [pixels[:, 60:476, x : x + 416].transpose(1, 2, 0) for x in range(0, 4800, 300)]
+        [pixels[:, 60 : 60 + size, x : x + size].transpose(1, 2, 0) for x in range(0, 4800, 300)]
     )
     with tempfile.TemporaryDirectory() as folder, peer(config.peer) as theirs:
-        sides = {"SAHI with YOLO11n, tiled": theirs("scene", f"{folder}/tiled.tif", 0.2)}
+        sides = {"SAHI with YOLO11n, tiled": theirs("scene", f"{folder}/tiled.tif", size, 0.2)}
         for name in ("tiled", "striped"):
             path = Path(folder, f"{name}.tif")
-            with _create(path, *whole.size, tiled=name == "tiled", compress="deflate") as file:
+            with create(path, *whole.size, tiled=name == "tiled", compress="deflate") as file:
                 file.write(pixels)
             sides[f"yolo_rs, {name}"] = lambda path=path: detector(path)  # type: ignore[misc]
         sides["the bare network on as many tiles"] = lambda: [
@@ -94,12 +95,12 @@ def scene(config: Flags) -> None:
 
 def huge(config: Flags) -> None:
     """`detect` on scenes of 4,000 and of 40,000 pixels a side."""
-    pixels = _side_by_side(_shuffled_val(config)[:24], 4500)[0][:, :4096, :4096]
+    pixels = side_by_side(shuffled_val(config)[:24], 4500)[0][:, :4096, :4096]
     for side in (4000, 40_000):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "scene.tif")
             options = {"compress": "jpeg", "photometric": "ycbcr", "num_threads": "all_cpus"}
-            with _create(path, side, side, tiled=True, **options) as file:
+            with create(path, side, side, tiled=True, **options) as file:
                 for y, x in np.ndindex(2 * (-(-side // 4096),)):
                     part = pixels[:, : side - 4096 * y, : side - 4096 * x]
                     file.write(part, window=Window(4096 * x, 4096 * y, *part.shape[:0:-1]))

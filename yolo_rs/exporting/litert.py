@@ -39,8 +39,13 @@ def _converter(network: keras.Model, spec: ModelSpec) -> tf.lite.TFLiteConverter
     return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
 
 
-def convert(network: keras.Model, spec: ModelSpec, samples: list[Array] | None = None) -> bytes:
-    """With `samples`, squares like those it will see, the model is in int8."""
+def convert(
+    network: keras.Model, spec: ModelSpec, samples: list[Array] | None = None, search: bool = True
+) -> bytes:
+    """With `samples`, squares like those it will see, the model is in int8.
+
+    A `search` for the best ranges takes several times as long.
+    """
 
     def calibration() -> Iterator[list[Array]]:
         """It only marks the tensors. `ranges` does the rest."""
@@ -62,7 +67,7 @@ def convert(network: keras.Model, spec: ModelSpec, samples: list[Array] | None =
             debugger.calibrated_model = calibrated
             return debugger.get_nondebug_quantized_model()
 
-        return ranges.best(debugger.calibrated_model, quantise, samples)
+        return ranges.best(debugger.calibrated_model, quantise, samples, search)
 
 
 def _check(content: bytes, network: keras.Model, spec: ModelSpec) -> None:

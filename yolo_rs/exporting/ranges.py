@@ -66,24 +66,33 @@ def _error(outputs: _Outputs, wanted: _Outputs) -> float:
     return total
 
 
-def best(calibrated: bytes, quantise: Callable[[bytes], bytes], samples: list[Array]) -> bytes:
-    """The int8 model that stays nearest to the float one on these samples."""
+def best(
+    calibrated: bytes, quantise: Callable[[bytes], bytes], samples: list[Array], search: bool
+) -> bytes:
+    """The int8 model. With `search`, that which stays nearest to the float one on the samples."""
     model = schema.ModelT.InitFromPackedBuf(calibrated)
     graph = model.subgraphs[0]
     made = sorted({int(index) for operator in graph.operators for index in operator.outputs})
     indices = [i for i in made if getattr(graph.tensors[i].quantization, "max", None) is not None]
-    tensors, wanted = [graph.tensors[i] for i in indices], _outputs(calibrated, samples)
+    tensors = [graph.tensors[i] for i in indices]
 
-    def attempt(ranges: Array) -> tuple[float, bytes]:
+    def with_ranges(ranges: Array) -> bytes:
         for tensor, (low, high) in zip(tensors, ranges.tolist(), strict=True):
             low, high = (0, 255) if tensor.name == b"Cast" else (low, high)  # The pixels.
             tensor.quantization.min, tensor.quantization.max = [low], [high]
         builder = flatbuffers.Builder(len(calibrated))
         builder.Finish(model.Pack(builder), b"TFL3")
-        content = quantise(bytes(builder.Output()))
-        return _error(_outputs(content, samples), wanted), content
+        return quantise(bytes(builder.Output()))
 
     ranges = _measure(calibrated, indices, samples)
+    if not search:
+        return with_ranges(ranges)
+    wanted = _outputs(calibrated, samples)
+
+    def attempt(ranges: Array) -> tuple[float, bytes]:
+        content = with_ranges(ranges)
+        return _error(_outputs(content, samples), wanted), content
+
     error, content = attempt(ranges)
     # Padding adds a few rows, so the scale of a tensor is the rounded logarithm of its height.
     heights = np.array([t.shape[1] if len(t.shape) == 4 else 0 for t in tensors])

@@ -16,7 +16,7 @@ from yolo_rs.inference.runners.network import NetworkRunner
 from yolo_rs.networks import weights
 from yolo_rs.training import resume, validation
 from yolo_rs.training.job_plan import Job
-from yolo_rs.training.schedule import State
+from yolo_rs.training.schedule import State, int8_tries
 from yolo_rs.training.summaries import Summaries
 
 # A run detects in int8 if that lowers its validation mAP50 by no more than this.
@@ -36,10 +36,16 @@ def _detect(job: Job, model: keras.Model | bytes) -> _Found:
 
 def _for_litert(job: Job, network: keras.Model, in_float: _Found) -> tuple[bytes, _Found]:
     """The model in int8 if that is as good, and else in float32, with its detections."""
-    content = litert.convert(network, job.spec, int8.samples(job.samples, job.spec))
-    in_int8 = _detect(job, content)
-    before, after = (validation.score(job, found)["val/map50"] for found, _ in (in_float, in_int8))
-    is_good = before - after <= INT8_MAY_COST
+    samples, before = (
+        int8.samples(job.samples, job.spec),
+        validation.score(job, in_float[0])["val/map50"],
+    )
+    for search in (False, True)[: int8_tries(job.config)]:
+        content = litert.convert(network, job.spec, samples, search)
+        in_int8 = _detect(job, content)
+        after = validation.score(job, in_int8[0])["val/map50"]
+        if is_good := before - after <= INT8_MAY_COST:
+            break
     console.say(
         f"Val mAP50 is {console.percent(before)} in float32 and {console.percent(after)} in int8. "
         f"The run detects in {'int8' if is_good else 'float32'}, through LiteRT."

@@ -17,7 +17,7 @@ from yolo_rs.networks import weights
 from yolo_rs.training import checkpoints, interrupts, validation
 from yolo_rs.training.job_plan import Job
 from yolo_rs.training.progress import Progress
-from yolo_rs.training.schedule import Budget, State, learning_rate
+from yolo_rs.training.schedule import Budget, State, int8_tries, learning_rate
 
 if TYPE_CHECKING:
     from yolo_rs.training.summaries import Summaries
@@ -139,10 +139,13 @@ class Loop:
             self._compile_seconds = seconds
         else:
             budget.count_step(seconds)
-        # The final weights are scored, and perhaps earlier and better ones too. The export and
-        # the report cost a little less than compiling did.
-        passes = 2 if self.state.best_step else 1
-        budget.reserve = 1.1 * passes * self._validation_cost() + 0.9 * self._compile_seconds + 2
+        # The final weights are scored, perhaps earlier and better ones too, and each int8 model.
+        # The export and the report cost a little less than compiling did, and int8 a multiple.
+        tries = int8_tries(self.config)
+        passes, compilings = (2 if self.state.best_step else 1) + tries, 0.9 + 1.2 * tries**2
+        budget.reserve = (
+            1.1 * passes * self._validation_cost() + compilings * self._compile_seconds + 2
+        )
         if done == 4:
             self._announce(budget.time_left())
 

@@ -26,6 +26,14 @@ def learning_rate(config: Config, num_classes: int, progress: float) -> float:
     )
 
 
+def int8_tries(config: Config) -> int:
+    """How often the end of a run may convert to int8. A short run has no time for the search."""
+    is_long = (
+        config.minutes >= 5 if config.minutes else (config.steps or config.schedule_steps) >= 2000
+    )
+    return config.litert * (1 + is_long)
+
+
 @dataclasses.dataclass
 class State:
     """What a checkpoint holds beside the weights."""
