@@ -22,6 +22,8 @@ class Flags(DataConfig):
 def _anchors(given: dict[str, Any], _arguments: list[str]) -> None:
     flags = Flags(**given)
     output = command.output_folder("output", flags.output)
+    if not flags.config:  # Anchors that are copied into a paper's preset are for upright boxes.
+        given.setdefault("shape", "upright")
     config = load_config(**{k: v for k, v in given.items() if k not in ("k", "output")})
     k = flags.k or (len(config.head.anchors) if flags.config else 12)
 

@@ -5,7 +5,6 @@ import contextlib
 import errno
 import gc
 import os
-import platform
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -19,9 +18,6 @@ from yolo_rs.machine import cores, without_collection
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 # Otherwise the first process takes all of a GPU's memory, and leaves none for a second.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-# TensorFlow leaves oneDNN off on processors without AVX-512, where it is the faster too.
-if platform.machine().lower() in ("x86_64", "amd64"):
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 GPUS: list[object] = []
 _PROCESS = os.getpid()
 _quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
