@@ -54,7 +54,7 @@ def test_a_server_gets_the_detectors_boxes(fitted, shapes, tmp_path):
     }  # fmt: skip
     outputs = {name: np.array(values) for name, (_, values) in outputs.items()}
     assert outputs["boxes"].shape == (5, 2000, 4) and not outputs["truncated"].any()
-    expected = yolo_rs.load(fitted)(paths)
+    expected = yolo_rs.load(fitted)(paths, 0.25)
     assert len(expected[0]) == 2
     for i, found in enumerate(expected):
         keep = outputs["scores"][i] > 0.25

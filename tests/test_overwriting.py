@@ -53,7 +53,7 @@ def test_an_edit_during_the_work_and_the_result_are_both_kept(detect, scene, tmp
     monkeypatch.setattr(
         blobs.BlobRunner, "__call__", lambda *a: write(output, "mine") and honest(*a)
     )
-    assert detect(scene, output=output) == 2
+    assert detect(scene, output=output, overlap=0.3) == 2
     assert (output.read_text(), (tmp_path / "found.1.csv").read_text()) == ("mine", result)
 
 
@@ -112,11 +112,11 @@ def test_sigterm_and_a_kill_leave_no_litter(detect, scene, tmp_path, monkeypatch
         blobs.BlobRunner, "__call__", lambda *_: signal.raise_signal(signal.SIGTERM)
     )
     assert detect(scene, output=tmp_path / "out/a.csv") == 130
-    assert not list((tmp_path / "out").iterdir())
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [receipts.FOLDER]
 
 
 @pytest.mark.parametrize("name", ["!projects/found.gpkg", "found;v2.geojson"])
 def test_any_path_serves_for_a_map(name, detect, scene, tmp_path):
     assert detect(scene, output=tmp_path / name) == 0 and receipts.is_untouched(tmp_path / name)
-    assert pyogrio.read_info((tmp_path / name).read_bytes())["features"] == 2
+    assert pyogrio.read_info((tmp_path / name).read_bytes(), 0)["features"] == 2
     assert detect(scene, aoi=tmp_path / name) == 0

@@ -168,7 +168,7 @@ def test_a_wrong_answer_is_refused(change, served, shapes):
         with pytest.raises(yolo_rs.UserError, match="does not answer as TF Serving"):
             yolo_rs.load(address)(shapes / "images/0.png")
         change = {}
-        assert len(yolo_rs.load(address)(shapes / "images/0.png")) == 1
+        assert len(yolo_rs.load(address)(shapes / "images/0.png", 0.25)) == 1
 
 
 def test_the_server_is_set_up_for_long_and_large_requests(fitted, served, shapes):

@@ -63,7 +63,8 @@ def suspects(
             * own_hits.sum()
             / (matches.counted & of_class).sum()
         )
-        chosen = np.flatnonzero(unseen & of_class)[:MOST_SUSPECTS].tolist()
+        chosen = np.flatnonzero(unseen & of_class)
+        chosen = chosen[np.lexsort(targets.boxes[chosen].T)][:MOST_SUSPECTS]
         rows += [(float(firmness), "nothing found", targets, i) for i in chosen]
     return [
         {"image": whole_name(records[items.images[i]].name), "label": names[items.classes[i]]}

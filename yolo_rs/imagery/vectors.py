@@ -126,6 +126,8 @@ class AreaOfInterest:
     def read(cls, path: str) -> "AreaOfInterest":
         """All the layers of a file, unless some are named as the area."""
         layers = read_flag("aoi", path)
+        if any(layer.name == DETECTIONS for layer in layers):  # One of our own maps.
+            layers = [x for x in layers if x.name not in (FOOTPRINTS, COUNTS) and len(x.shapes)]
         named = [layer for layer in layers if layer.is_area or layer.name == REVIEWED]
         return cls(named or layers, f"--aoi={path}")
 
