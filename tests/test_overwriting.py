@@ -53,7 +53,7 @@ def test_an_edit_during_the_work_and_the_result_are_both_kept(detect, scene, tmp
     monkeypatch.setattr(
         blobs.BlobRunner, "__call__", lambda *a: write(output, "mine") and honest(*a)
     )
-    assert detect(scene, output=output, overlap=0.3) == 2
+    assert detect(scene, output=output, score=0.01) == 2
     assert (output.read_text(), (tmp_path / "found.1.csv").read_text()) == ("mine", result)
 
 
