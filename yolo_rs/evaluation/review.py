@@ -65,7 +65,7 @@ def suspects(
         )
         chosen = np.flatnonzero(unseen & of_class)
         chosen = chosen[np.lexsort(targets.boxes[chosen].T)][:MOST_SUSPECTS]
-        rows += [(float(firmness), "nothing found", targets, i) for i in chosen]
+        rows += [(float(firmness), "nothing found", targets, i) for i in chosen.tolist()]
     return [
         {"image": whole_name(records[items.images[i]].name), "label": names[items.classes[i]]}
         | {"score": round(firmness, 5)}
