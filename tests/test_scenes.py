@@ -235,7 +235,7 @@ def test_only_earlier_detections_are_ever_replaced(detect, tmp_path, monkeypatch
         raise KeyboardInterrupt
 
     monkeypatch.setattr(blobs.BlobRunner, "__call__", interrupt)
-    assert detect(path, output=output, overlap=0.3) == 130
+    assert detect(path, output=output, score=0.01) == 130
     assert not list(output.parent.glob(".partial*")) and output.read_bytes() == before
 
 

@@ -135,7 +135,7 @@ def files(config: Flags) -> None:
         for model in config.model:
             sides[model] = functools.partial(yolo_rs.load(model), copies)
         print(f"{len(images)} images")
-        compare(sides, rounds=3)
+        compare(sides, rounds=2)
 
 
 def command(config: Flags) -> None:

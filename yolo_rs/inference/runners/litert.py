@@ -28,7 +28,8 @@ class _Instance:
     def __call__(self, image: Array, score: float, iou: float) -> Kept:
         self._interpreter.set_tensor(self._input, image[None])
         self._interpreter.invoke()
-        boxes, scores = (self._interpreter.tensor(index)()[0] for index in self._outputs)
+        # Copies: LiteRT refuses to run while a view lives, and a profiler such as Dask's keeps one.
+        boxes, scores = (self._interpreter.get_tensor(index)[0] for index in self._outputs)
         return nms.select(boxes, scores, score, iou)
 
 
