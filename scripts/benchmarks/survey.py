@@ -48,7 +48,7 @@ def _cluster(folder: str) -> Iterator[str]:
 
 def blocks(config: Flags) -> None:
     """A scene to a map in stored blocks, here and on two workers, beside a plain scan of it."""
-    pixels, whole = side_by_side(shuffled_val(config)[:90], 10_000)
+    pixels, whole = side_by_side(shuffled_val(config)[:60], 8000)
     with tempfile.TemporaryDirectory() as folder, _cluster(folder) as address:
         with create(
             path := Path(folder, "a.tif"), *whole.size, tiled=True, compress="deflate"
