@@ -47,10 +47,14 @@ def _outputs(content: bytes, samples: list[Array]) -> _Outputs:
     return [run(images=sample[None]) for sample in samples]
 
 
+def enclosing(boxes: Array) -> Array:
+    """A network's boxes as upright ones, which are the same for two numberings of one rectangle."""
+    return oriented.as_rows(oriented.from_angles(boxes))[:, :4] if boxes.shape[1] == 5 else boxes
+
+
 def moved(boxes: Array, wanted: Array) -> Array:
     """How far each of a network's boxes is from where it should be, in shares of its sides."""
-    if boxes.shape[1] == 5:  # Two numberings of one rectangle have the same upright box.
-        boxes, wanted = (oriented.as_rows(oriented.from_angles(b))[:, :4] for b in (boxes, wanted))
+    boxes, wanted = enclosing(boxes), enclosing(wanted)
     return (np.abs(boxes - wanted) / np.tile(upright.sides(wanted) + 1, 2)).sum(axis=1)
 
 

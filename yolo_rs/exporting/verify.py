@@ -5,7 +5,7 @@ import numpy as np
 
 from yolo_rs.backend import keras
 from yolo_rs.errors import UserError
-from yolo_rs.exporting.ranges import moved
+from yolo_rs.exporting.ranges import enclosing, moved
 from yolo_rs.geometry import Array, nms
 from yolo_rs.inference.runners import Kept
 from yolo_rs.networks import build
@@ -31,7 +31,10 @@ def check_candidates(
     """Every prediction for the trial image, or `pixels`, against the network as it was trained."""
     pixels = trial_image(spec) if pixels is None else pixels
     wanted_boxes, wanted_scores = (x.numpy() for x in build.candidates(network, spec, pixels))
-    if not (moved(boxes[0], wanted_boxes[0]) <= 0.1).all():
+    found, wanted = enclosing(boxes[0]), enclosing(wanted_boxes[0])
+    # Each edge has a bound, and so have the four together, which is the tighter for tiny boxes.
+    near = np.abs(found - wanted) <= 0.5 + 0.02 * np.tile(wanted[:, 2:] - wanted[:, :2], 2)
+    if not (near.all() and (moved(found, wanted) <= 0.1).all()):
         raise _differs("boxes")
     if not np.allclose(scores, wanted_scores, rtol=0.05, atol=1e-4):
         raise _differs("scores")
