@@ -1,7 +1,6 @@
 """Detection over many files: finding them, writing results and drawing pictures."""
 
 import collections
-import dataclasses
 import io
 import os
 import sys
@@ -148,9 +147,7 @@ def on_the_ground(
 
 def _draw(image: str, found: Detections, path: Path) -> None:
     longest = max(found.image_size)
-    picture = dataclasses.replace(found, memento=sources.Memento(image)).picture(
-        longest if longest <= 2 * OVERVIEW else OVERVIEW
-    )
+    picture = found.drawn_on(image, longest if longest <= 2 * OVERVIEW else OVERVIEW)
     drawing.save(path, picture, found.georef)
 
 

@@ -63,15 +63,17 @@ class Detections:
 
         return features.collection(self)
 
+    def drawn_on(self, source: sources.Source, longest: int) -> Array:
+        """These objects on an image, as RGB. Raises BadFile if the image cannot be read."""
+        pixels, rows = sources.glance(source, self.rows, longest, revisited=False)
+        return drawing.draw(pixels, rows, self.classes, self.names, self.scores, shape=self.shape)
+
     def picture(self, longest: int = 1024) -> Array:
         """The image with these objects drawn on it, as RGB. It is grey if the image has gone."""
         source = self.memento.source()
         if source is not None:
             with contextlib.suppress(BadFile):
-                pixels, rows = sources.glance(source, self.rows, longest, revisited=False)
-                return drawing.draw(
-                    pixels, rows, self.classes, self.names, self.scores, shape=self.shape
-                )
+                return self.drawn_on(source, longest)
         gain = min(1, longest / max(self.image_size))
         width, height = (max(1, round(side * gain)) for side in self.image_size)
         grey = np.full((height, width, 3), PAD_VALUE, np.uint8)
