@@ -52,7 +52,8 @@ def in_batches(items: Iterator[Item]) -> Iterator[list[Item]]:
 
 def placed(tile: Tile, kept: Kept, corner: tuple[int, int]) -> Found:
     """What was found on the data of a tile, in the pixels in which it has this corner."""
-    rows, scores, classes = (values[mostly_valid(kept[0], tile.view.valid)] for values in kept)
+    on_data = mostly_valid(kept[0], tile.view.valid)
+    rows, scores, classes = (values[on_data] for values in kept)
     where = np.full(len(rows), tile.column), np.full(len(rows), tile.row)
     return Found(rows + along(rows, corner), scores, classes, *where)
 
