@@ -6,6 +6,7 @@ device. It stops after --slice_minutes with status 3, and the same command goes 
 is one that the other commands open, with the validation detections in detections.csv.
 """
 
+import concurrent.futures
 import dataclasses
 import functools
 import os
@@ -26,7 +27,7 @@ from yolo_rs.errors import UserError
 from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.geometry import nms
 from yolo_rs.inference import outputs
-from yolo_rs.inference.runners import Runner
+from yolo_rs.inference.runners import BATCH, Runner
 from yolo_rs.networks import build, weights
 from yolo_rs.options import option
 from yolo_rs.pipeline import augment
@@ -47,7 +48,9 @@ class Flags(Config):
 
 def held(sampler: Sampler) -> augment.Sample:
     """Every training image on the device, with its boxes padded to one count."""
-    images, boxes, classes = zip(*map(sampler.load, range(len(sampler.records))), strict=True)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        samples = pool.map(sampler.load, range(len(sampler.records)))
+        images, boxes, classes = zip(*samples, strict=True)
     most = max(map(len, classes))
     boxes = tuple(np.pad(b, ((0, most - len(b)), (0, 0))) for b in boxes)
     classes = tuple(np.pad(c, (0, most - len(c)), constant_values=IGNORED) for c in classes)
@@ -56,13 +59,13 @@ def held(sampler: Sampler) -> augment.Sample:
 
 def draws(sampler: Sampler, config: Config, step: int) -> tuple[Any, ...]:
     """What decides a batch: its images, their framing, and uniform numbers."""
-    positions = range(step * config.batch_size, (step + 1) * config.batch_size)
-    chosen = [
-        [sampler.choose(p, part) for part in range(4 if config.mosaic else 1)] for p in positions
-    ]
-    fields = (np.array([[part[i] for part in row] for row in chosen]) for i in range(4))
     random = np.random.default_rng([config.seed, step, 2])
-    return *fields, random.random((config.batch_size, 1 + augment.draws(4)), np.float32)
+    uniform = random.random((config.batch_size, 1 + augment.draws(4)), np.float32)
+    chosen = []
+    for position, is_mosaic in enumerate(uniform[:, 0] < config.mosaic, step * config.batch_size):
+        parts = [sampler.choose(position, part) for part in range(4 if is_mosaic else 1)]
+        chosen.append(parts * (4 // len(parts) if config.mosaic else 1))
+    return *(np.array([[part[i] for part in row] for row in chosen]) for i in range(4)), uniform
 
 
 def example(config: Config, data: Any, indices: Any, *drawn: Any) -> Any:
@@ -98,54 +101,80 @@ def gradients(model: keras.Model, config: Config, trained: Any, fixed: Any, batc
         return fixed, (value, derivatives)
 
     size = config.images_at_once(config.batch_size)
+    if size == config.batch_size:
+        fixed, results = part(fixed, batch)
+        return fixed, *results
     parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
     fixed, results = jax.lax.scan(part, fixed, parts)
     return fixed, *jax.tree.map(lambda x: x.mean(axis=0), results)
 
 
 class Engine:
-    """The package's loop calls this for its updates."""
+    """The package's loop calls this for its updates.
+
+    Between steps the weights stay in plain arrays, since assigning them to Keras's variables takes
+    longer than a step on a fast GPU. Asking for `model` or `optimizer` brings those up to date.
+    """
 
     replicas = 1
 
     def __init__(self, model: keras.Model, optimizer: keras.Optimizer, job: Job, step: int) -> None:
-        self.model, self.optimizer, self._job, self._step = model, optimizer, job, step
+        self._model, self._optimizer, self._job, self._step = model, optimizer, job, step
         self._groups = model.trainable_variables, model.non_trainable_variables, optimizer.variables
+        self._values = [[jnp.array(variable.value) for variable in group] for group in self._groups]
         self._sampler = Sampler(job.samples, job.config)
-        self._data, self._drawn = held(self._sampler), draws(self._sampler, job.config, step)
-        self._update, self._candidates = jax.jit(self._updated), jax.jit(self._decoded)
+        self._data, self._assigned_at = held(self._sampler), step
+        self._loss: Any = None
+        self._update = jax.jit(self._updated, donate_argnums=0)
+        self._candidates = jax.jit(self._decoded)
         self.runner: Runner = self._detect
 
-    def _values(self) -> list[list[Any]]:
-        return [[variable.value for variable in group] for group in self._groups]
+    def _assign(self) -> None:
+        if self._assigned_at != self._step:
+            for variable, value in zip(sum(self._groups, []), sum(self._values, []), strict=True):
+                variable.assign(jnp.array(value))  # A copy, as the next step reuses the memory.
+            self._assigned_at = self._step
 
-    def _updated(self, values: Any, data: Any, drawn: Any) -> Any:
-        (trained, fixed, own), config = values, self._job.config
-        batch = jax.vmap(functools.partial(example, config, data))(*drawn)
-        fixed, loss, derivatives = gradients(self.model, config, trained, fixed, batch)
-        trained, own = self.optimizer.stateless_apply(own, derivatives, trained)
-        return (trained, fixed, own), loss
+    @property
+    def model(self) -> keras.Model:
+        self._assign()
+        return self._model
+
+    @property
+    def optimizer(self) -> keras.Optimizer:
+        self._assign()
+        return self._optimizer
+
+    def _updated(self, values: Any, rate: Any, data: Any, drawn: Any) -> Any:
+        (trained, fixed, own), config, optimizer = values, self._job.config, self._optimizer
+        # By default a GPU multiplies matrices with too few digits for pixel coordinates.
+        with jax.default_matmul_precision("highest"):
+            batch = jax.vmap(functools.partial(example, config, data))(*drawn)
+        fixed, loss, derivatives = gradients(self._model, config, trained, fixed, batch)
+        pairs = zip(optimizer.variables, own, strict=True)
+        own = [rate if variable.name == "learning_rate" else value for variable, value in pairs]
+        trained, own = optimizer.stateless_apply(own, derivatives, trained)
+        return [trained, fixed, own], loss
 
     def agree(self, rate: float, stop: bool) -> tuple[float, bool]:
         return rate, stop
 
     def step(self, rate: float) -> dict[str, float]:
-        self.optimizer.learning_rate = rate
-        values, loss = self._update(self._values(), self._data, self._drawn)
-        # The device works meanwhile. Only `float` waits for it.
+        """Gives the loss of the step before, so that the device never waits for Python."""
+        drawn, earlier = draws(self._sampler, self._job.config, self._step), self._loss
+        self._values, self._loss = self._update(self._values, np.float32(rate), self._data, drawn)
         self._step += 1
-        self._drawn = draws(self._sampler, self._job.config, self._step)
-        for variable, value in zip(sum(self._groups, []), sum(values, []), strict=True):
-            variable.assign(value)
-        return {"loss/total": float(loss), "waited": 0.0}
+        return {"loss/total": float(self._loss if earlier is None else earlier), "waited": 0.0}
 
     def _decoded(self, trained: Any, fixed: Any, images: Any) -> Any:
         spec = self._job.spec
-        raw = self.model.stateless_call(trained, fixed, build.to_input(images), training=False)[0]
+        raw = self._model.stateless_call(trained, fixed, build.to_input(images), training=False)[0]
         return build.coder_for(spec.head).decode(raw, spec.image_size)
 
     def _detect(self, images: Any, score: float) -> Any:
-        found = map(np.asarray, self._candidates(*self._values()[:2], images))
+        # Each size of batch would be compiled anew.
+        padded = np.pad(images, [(0, -len(images) % BATCH), (0, 0), (0, 0), (0, 0)])
+        found = (np.asarray(x)[: len(images)] for x in self._candidates(*self._values[:2], padded))
         return [
             nms.select(b, s, score, self._job.spec.nms_iou) for b, s in zip(*found, strict=True)
         ]
@@ -169,7 +198,7 @@ def _finish(loop: Loop) -> None:
 def train(run: runs.Run, job: Job, started: float, pause_at: float) -> int:
     auto = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     keras.utils.set_random_seed(job.config.seed)
-    model = build.from_spec(job.spec, job.config.precision.replace("auto", auto), any_size=True)
+    model = build.for_training(job.spec, job.config, job.config.precision.replace("auto", auto))
     optimizer = make_optimizer(model, job.config)
     state = initial_weights.begin(run, job, model, optimizer)
     loop = Loop(run, job, Engine(model, optimizer, job, state.step), state, started)

@@ -130,6 +130,9 @@ class Config(DataConfig):
     anchors: str = option("auto", "Input pixels, finest scale first (21x24,25x31,...), or auto.")
     init: str = option("", "Start from a run, a Darknet .weights file, or `shipped`.")
     pretrained: str = option("", "A pretrained backbone's weights: a hub name or a folder.")
+    unfreeze: bool = option(
+        False, "Also train a pretrained backbone's frozen layers. It is slower."
+    )
 
     # The loss.
     loss: Literal["squared", "yolov3", "ciou", "giou", "quality"] = option(

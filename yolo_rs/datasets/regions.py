@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
@@ -10,8 +11,11 @@ from yolo_rs.datasets.record import DIFFICULT, NORMAL, Entry, Notes, Record
 from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array
 from yolo_rs.geometry.upright import sides
-from yolo_rs.imagery import geography, outlines, vectors
+from yolo_rs.imagery import outlines
 from yolo_rs.imagery.image import Cutout, Outline
+
+if TYPE_CHECKING:
+    from yolo_rs.imagery.vectors import AreaOfInterest
 
 # With less of it inside a part, a box is not trained on there, and is neither a hit nor a miss.
 MIN_SHARE = 0.6
@@ -101,12 +105,14 @@ def around_labels(
 
 
 def within(
-    records: dict[str, Record], area: vectors.AreaOfInterest, detections: list[Entry], notes: Notes
+    records: dict[str, Record], area: "AreaOfInterest", detections: list[Entry], notes: Notes
 ) -> dict[str, Record]:
     """Keeps what lies in an area, less any ground there that has detections and no labels.
 
     Those detections may have been corrected by hand, and their objects are then no background.
     """
+    from yolo_rs.imagery import geography  # GDAL takes a while to load.
+
     detected, bounded = _ground_by_image(detections), {}
     for image, record in records.items():
         if not record.georef:

@@ -1,9 +1,10 @@
-"""Outlines in an image's pixels: an area of interest, the extent of labels, a block of ground."""
+"""Outlines in an image's pixels: an area of interest, the extent of labels, a block of ground.
+
+GDAL is loaded only for outlines that are not rectangles, so chips of photographs do without it.
+"""
 
 import numpy as np
-import rasterio.features
 import shapely
-from rasterio import Affine
 
 from yolo_rs.geometry import Array, centres
 from yolo_rs.geometry.upright import area
@@ -40,16 +41,24 @@ def mask(outline: Outline, window: Window, size: int) -> Array | None:
     left, top, right, bottom = window
     if outline.area >= (right - left) * (bottom - top):
         return None
+    if outline.area == outline.envelope.area:
+        x, y = (np.outer(np.arange(size) + 0.5, [right - left, bottom - top]) / size + window[:2]).T
+        x1, y1, x2, y2 = outline.bounds
+        return ((y1 < y) & (y < y2))[:, None] & (x1 < x) & (x < x2)
+    from rasterio import Affine, features
+
     transform = Affine((right - left) / size, 0, left, 0, (bottom - top) / size, top)
-    return rasterio.features.geometry_mask([outline], (size, size), transform, invert=True)
+    return features.geometry_mask([outline], (size, size), transform, invert=True)
 
 
 def of_mask(valid: Array | None, size: int, corner: tuple[int, int] = (0, 0)) -> Outline:
     """Where a square with this corner has data. Specks are smoothed away."""
     if valid is None or valid.all():
         return shapely.box(*corner, corner[0] + size, corner[1] + size)
-    sieved = rasterio.features.sieve(valid.astype(np.uint8), _SPECK)
-    found = rasterio.features.shapes(sieved, sieved > 0, transform=Affine.translation(*corner))
+    from rasterio import Affine, features
+
+    sieved = features.sieve(valid.astype(np.uint8), _SPECK)
+    found = features.shapes(sieved, sieved > 0, transform=Affine.translation(*corner))
     return shapely.union_all([shapely.make_valid(shapely.geometry.shape(s)) for s, _ in found])
 
 

@@ -65,6 +65,14 @@ def from_spec(spec: ModelSpec, precision: str = "float32", any_size: bool = Fals
     return model
 
 
+def for_training(spec: ModelSpec, config: Config, precision: str) -> keras.Model:
+    """The network that these settings train, with fresh weights."""
+    model = from_spec(spec, precision, any_size=bool(config.crop_size))
+    for layer in pretrained_layers(model):
+        layer.trainable |= config.unfreeze and isinstance(layer, CONVOLUTIONS)
+    return model
+
+
 def build_network(
     config: Config | str, num_classes: int, precision: str = "float32", any_size: bool = False
 ) -> keras.Model:

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import huggingface_hub
-
 from yolo_rs.errors import UserError
 
 FILE = "model.safetensors"
@@ -22,6 +20,8 @@ def find(name: str) -> Path:
         return path
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", name):
         raise UserError(f"--pretrained={name} is neither a folder nor a hub name: correct it.")
+    import huggingface_hub  # A machine that is given the file need not have it.
+
     name, _, revision = name.partition("@")
     revision = revision or "main"
     if isinstance(

@@ -53,10 +53,17 @@ def _either_way(limit: float, uniform: Tensor) -> Tensor:
 
 
 def _resample(image: Tensor, transform: Tensor, size: int) -> Tensor:
-    """Keras's output is as large as its input. TensorFlow can compute the corner that is kept."""
+    """Keras's `affine_transform` would compute an output as large as its input."""
     if not backend.ON_TENSORFLOW:
-        whole = ops.image.affine_transform(image, transform, "bilinear", "constant", PAD_VALUE)
-        return whole[:size, :size]
+        x, y = ops.meshgrid(*[ops.arange(size, dtype="float32")] * 2)
+        places = ops.stack(
+            [transform[i] * x + transform[i + 1] * y + transform[i + 2] for i in (3, 0)]
+        )
+        planes = ops.unstack(image, axis=-1)
+        return ops.stack(
+            [ops.image.map_coordinates(p, places, 1, "constant", PAD_VALUE) for p in planes],
+            axis=-1,
+        )
     return backend.tf.raw_ops.ImageProjectiveTransformV3(
         images=image[None],
         transforms=transform[None],

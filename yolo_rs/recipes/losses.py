@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from keras import ops
 
+from yolo_rs import backend
 from yolo_rs.networks.heads.upright import Coder, Logits
 from yolo_rs.networks.layers import Tensor
 from yolo_rs.recipes import assignment
@@ -33,21 +34,28 @@ def overlaps_any(
     Where a class is not labelled, it is as if a crowd lay there for the predictions that `guesses`
     says are of that class.
 
-    It goes box by box, as far as the last that counts, so memory does not grow with their number.
+    On TensorFlow it goes box by box, as far as the last that counts, so memory does not grow with
+    their number. JAX fuses all boxes into one pass, where a loop would wait for the GPU each time.
     """
     corners = ops.unstack(ops.stop_gradient(predicted), 4, axis=-1)
     own_area = (corners[2] - corners[0]) * (corners[3] - corners[1])
-    numbers = ops.arange(1, ops.shape(boxes)[1] + 1, dtype="int32")
-    last = ops.max(ops.where((boxes[..., 2] > 0) & (limits < 1), numbers, 0))
 
-    def include(i: Tensor, found: Tensor) -> Tensor:
-        box, limit, kind = (ops.take(x, i, axis=1)[:, None] for x in (boxes, limits, classes))
+    def overlaps(box: Tensor, limit: Tensor, kind: Tensor) -> Tensor:
         iou, union = iou_and_union(corners, ops.unstack(box, 4, axis=-1))
         is_crowd = (kind == CROWD_REGION) | ((kind <= UNLABELLED) & (kind == UNLABELLED - guesses))
         is_near = (iou > limit) & (kind > UNLABELLED) & ((kind < 0) | eligible)
-        return found | is_near | (is_crowd & (2 * iou * union > own_area))
+        return is_near | (is_crowd & (2 * iou * union > own_area))
 
-    return ops.fori_loop(0, last, include, ops.zeros_like(corners[0], "bool"))
+    by_box = [ops.swapaxes(x, 0, 1)[:, :, None] for x in (boxes, limits, classes)]
+    if not backend.ON_TENSORFLOW:
+        return ops.any(overlaps(*by_box), axis=0)
+    numbers = ops.arange(1, ops.shape(boxes)[1] + 1, dtype="int32")
+    return ops.fori_loop(
+        0,
+        ops.max(ops.where((boxes[..., 2] > 0) & (limits < 1), numbers, 0)),
+        lambda i, found: found | overlaps(*(ops.take(x, i, axis=0) for x in by_box)),
+        ops.zeros_like(corners[0], "bool"),
+    )
 
 
 def _turned_back(boxes: Corners, truth: Corners, axis: Tensor) -> Corners:

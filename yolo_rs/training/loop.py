@@ -44,10 +44,14 @@ def _validation_in_steps(job: Job) -> float:
 class Engine(Protocol):
     """What computes the updates: TensorFlow in `session`, or JAX in `scripts/train_jax.py`."""
 
-    model: keras.Model
-    optimizer: keras.Optimizer
     runner: Runner  # It follows the model's weights.
     replicas: int
+
+    @property
+    def model(self) -> keras.Model: ...
+
+    @property
+    def optimizer(self) -> keras.Optimizer: ...
 
     def agree(self, rate: float, stop: bool) -> tuple[float, bool]:
         """Before each step: the rate, and whether any worker has been asked to stop."""
@@ -182,7 +186,8 @@ class Loop:
         """About ten times in a run, unless that would cost too much of its time."""
         if self.budget.steps:
             affordable = max(100, round(VALIDATION_GAP * self._validation_steps))
-            return self.state.step % max(affordable, min(self.budget.steps // 10, 1000)) == 0
+            longest = max(1000, self.config.checkpoint_steps)
+            return self.state.step % max(affordable, min(self.budget.steps // 10, longest)) == 0
         whole = self.budget.elapsed() + self.budget.time_left()
         gap = max(min(whole / 10, 900), VALIDATION_GAP * self._validation_cost(), 20)
         near_end = self.budget.time_left() < self.budget.reserve + gap / 2

@@ -31,7 +31,7 @@ def _build(devices: Devices, job: Job) -> TrainStep:
     )
     keras.utils.set_random_seed(config.seed)
     with devices.strategy.scope():
-        model = build.from_spec(job.spec, precision, bool(config.crop_size))
+        model = build.for_training(job.spec, config, precision)
         update = TrainStep(model, config, devices.role.workers)
     memory.require(model, config, update.at_once)
     console.say(

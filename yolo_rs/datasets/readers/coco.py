@@ -14,7 +14,9 @@ from yolo_rs.errors import UserError
 
 
 def _is_coco(path: str) -> bool:
-    return text.holds(path, b'"images"', b'"annotations"', b'"category_id"')
+    """A split of background images has categories, but no annotation that names one."""
+    keys = b'"category_id"', b'"categories"'
+    return any(text.holds(path, b'"images"', b'"annotations"', key) for key in keys)
 
 
 def fits(folder: Folder) -> bool:
