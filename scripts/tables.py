@@ -3,7 +3,7 @@
 Trains the presets of a paper's table, unless their runs are finished, and scores their final
 weights. Writes the table in Markdown beside the paper's figures, with the differences and the
 curves. TABLE is 7 to 11 of the first paper, or 1, 2, 4, 5 or hrrsd of the second. The data sets are
-under $YOLO_RS_DATA.
+under $YOLO_RS_DATA. A run of train_jax.py is scored by its detections.csv, and needs no weights.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ from yolo_rs.config import Config, DataConfig, load_config
 from yolo_rs.datasets import Record, history, load_dataset, splits
 from yolo_rs.datasets.record import class_key
 from yolo_rs.errors import UserError
-from yolo_rs.evaluation import comparison, plots, scoring
+from yolo_rs.evaluation import comparison, foreign, plots, scoring
 from yolo_rs.evaluation.figures import score_detections
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
@@ -38,6 +38,8 @@ MEASURES = {
     "precision": ("at_score", "precision"), "IoU": ("at_score", "average_iou"),
 }  # fmt: skip
 
+_Scored = tuple[list[Record], list[Detections], float | None]  # With any frames a second.
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags(Config):
@@ -46,7 +48,7 @@ class Flags(Config):
     output: str = option("runs/tables", "The folder for the runs and the tables.")
 
 
-def _final_detections(run: runs.Run, table: Table) -> tuple[list[Record], list[Detections], float]:
+def _final_detections(run: runs.Run, table: Table) -> _Scored:
     """The best weights were chosen on the split that is reported, so they are not used."""
     from yolo_rs.inference.runners.network import NetworkRunner
     from yolo_rs.networks.weights import load_network
@@ -65,6 +67,20 @@ def _final_detections(run: runs.Run, table: Table) -> tuple[list[Record], list[D
     detector = Detector(NetworkRunner.folded(network, spec, "auto"), spec)
     records = scoring.by_name(dataset, records, spec.classes)
     return records, *scoring.detect_all(detector, records)
+
+
+def _stored_detections(run: runs.Run, config: Config) -> _Scored:
+    dataset = load_dataset(config)
+    records, path = splits.choose(dataset, config).val, run.detections_file
+    rows = foreign.parse(path, dataset, "val")
+    return records, foreign.by_record(rows, path, dataset, records, ()), None
+
+
+def _detections(run: runs.Run, config: Config, table: Table) -> _Scored:
+    if run.detections_file.exists() and run.history_file.exists() and not table.scored_on:
+        return _stored_detections(run, config)
+    train(config)
+    return _final_detections(run, table)
 
 
 def _intervals(records: list[Record], found: dict[str, list[Detections]]) -> str:
@@ -88,7 +104,7 @@ def _figure(scores: dict[str, Any], column: str) -> float | None:
     classes = {class_key(name): row["ap50"] for name, row in scores["classes"].items()}
     value: Any = scores if column in MEASURES else classes.get(class_key(column))
     for key in MEASURES.get(column, ()):
-        value = value[key]
+        value = value.get(key)
     return value if value is None or column == "FPS" else 100 * value
 
 
@@ -150,8 +166,8 @@ def _main(given: dict[str, Any], names: list[str]) -> None:
         for preset in (p for p in table.rows if p in flags.only or not flags.only):
             for seed in range(flags.seeds):
                 run = runs.Run(Path(flags.output, f"{preset}_seed{seed}"))
-                train(load_config(preset, seed=seed, workdir=run.folder, **given))
-                records, found, speed = _final_detections(run, table)
+                config = load_config(preset, seed=seed, workdir=run.folder, **given)
+                records, found, speed = _detections(run, config, table)
                 scores = score_detections(records, found, speed=speed)
                 results.setdefault(preset, []).append(scores)
                 detections.setdefault(preset, found)

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import struct
@@ -14,11 +15,15 @@ from PIL import Image
 
 import yolo_rs
 from yolo_rs.config import load_config
-from yolo_rs.exporting import graph_nms, images
+from yolo_rs.errors import UserError
+from yolo_rs.exporting import graph_nms, images, verify
 from yolo_rs.geometry import nms
 from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import photos, policy, sources
 from yolo_rs.imagery.bands import Bands
+from yolo_rs.networks.build import candidates
+from yolo_rs.networks.weights import load_network
+from yolo_rs.runs import Run
 from yolo_rs.spec import Imagery
 
 # As TF Serving does it: a session, tensor names, and none of our code.
@@ -163,3 +168,13 @@ def test_export_takes_the_next_version_and_flags_truncation(fitted, shapes, tmp_
     loaded = tf.saved_model.load(str(tmp_path / "8"))
     found = loaded.signatures["serving_pixels"](images=photos.read(shapes / "images/0.png")[None])
     assert found["truncated"][0] and found["num_detections"][0] == 1
+
+
+@pytest.mark.parametrize(("share", "passes"), [(0.01, True), (0.06, False)])
+def test_an_export_is_refused_if_one_edge_of_a_box_has_moved(fitted, share, passes):
+    spec, network = Run(fitted).spec(), load_network(Run(fitted))
+    boxes, scores = (x.numpy() for x in candidates(network, spec, verify.trial_image(spec)))
+    widths = boxes[0, :, 2] - boxes[0, :, 0]
+    boxes[0, widths.argmax(), 2] += share * widths.max()
+    with contextlib.nullcontext() if passes else pytest.raises(UserError, match="boxes differ"):
+        verify.check_candidates(network, spec, boxes, scores)

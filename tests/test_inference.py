@@ -2,9 +2,10 @@ import csv
 import json
 import shutil
 
+import blobs
 import numpy as np
 import pytest
-from helpers import SHAPE_CLASSES, command, lattice, write
+from helpers import SHAPE_CLASSES, command, lattice, picture, write
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -15,6 +16,7 @@ from yolo_rs.evaluation.scoring import evaluate
 from yolo_rs.geometry import nms
 from yolo_rs.geometry.upright import iou
 from yolo_rs.imagery import photos
+from yolo_rs.inference import batch
 
 
 @pytest.fixture(scope="module")
@@ -127,3 +129,12 @@ def test_a_newer_format_is_refused_by_name(fitted, tmp_path):
     write(tmp_path / "run.json", json.dumps(stored))
     with pytest.raises(yolo_rs.UserError, match="format version 99"):
         yolo_rs.load(tmp_path)
+
+
+def test_an_image_that_cannot_be_read_again_for_drawing_is_reported(tmp_path, capsys):
+    path = str(picture(tmp_path / "a.jpg"))
+    found, tally = blobs.detector()(path), batch.Tally(1, {path: tmp_path / "drawn.jpg"})
+    (tmp_path / "a.jpg").write_bytes(b"")
+    tally.add(path, found)
+    assert tally.finish() == 1 and not (tmp_path / "drawn.jpg").exists()
+    assert "a.jpg" in capsys.readouterr().err

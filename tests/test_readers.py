@@ -291,3 +291,15 @@ def test_no_labels_says_where_it_looked(tmp_path):
     picture(tmp_path / "a.jpg")
     with pytest.raises(UserError, match=f"No labels found in {tmp_path}"):
         load_dataset(tmp_path)
+
+
+def test_a_coco_split_of_only_background_images_is_read(tmp_path):
+    for split, boxes in (("train", [[5, 5, 20, 20]]), ("val", [])):
+        picture(tmp_path / f"{split}.jpg")
+        content = {
+            "images": [{"id": 1, "file_name": f"{split}.jpg"}],
+            "annotations": [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes],
+            "categories": [{"id": 1, "name": "ship"}],
+        }
+        (tmp_path / f"{split}.json").write_text(json.dumps(content))
+    assert [len(record.boxes) for record in load_dataset(tmp_path).splits["val"]] == [0]

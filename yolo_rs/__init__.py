@@ -19,9 +19,9 @@ def load(
     """A detector for a run, an export, a server's address, or by default the shipped model.
 
     Call it with a path, an RGB array or a list. The keywords are `detect`'s flags `scale`, `whole`,
-    `overlap`, `bands` and `stretch`.
+    `overlap`, `bands`, `stretch` and `classes`.
     """
-    from yolo_rs.config import ViewOptions
+    from yolo_rs.config import view_options
     from yolo_rs.inference import loading  # Keeps `import yolo_rs` and --help quick.
 
-    return loading.load(model, precision, ViewOptions(**viewing))
+    return loading.load(model, precision, view_options(**viewing))

@@ -262,8 +262,12 @@ class Config(DataConfig):
 class ViewOptions(options.Checked):
     """The flags of detection that override what a model has stored."""
 
-    scale: float | None = option(
-        None, "Detect in tiles, with this many input pixels for one image pixel.", 0.002, MAX_SCALE
+    scale: options.NumberOrAuto = option(
+        None,
+        "Detect in tiles, with this many input pixels for one image pixel. `auto` finds a scale "
+        "for each class from a sample of the imagery, and is the shipped model's default.",
+        0.002,
+        MAX_SCALE,
     )
     whole: bool = option(False, "Shrink each image whole to the input, however large it is.")
     overlap: float | None = option(
@@ -271,10 +275,23 @@ class ViewOptions(options.Checked):
     )
     bands: tuple[str, ...] = option((), "The image's bands that the model is to see, from 1.")
     stretch: str = option("", "Percentiles (2%,98%), values (0,2047), robust or auto.")
+    classes: tuple[str, ...] = option((), "Find only these of the model's classes.")
+
+    @property
+    def fixed_scale(self) -> float | None:
+        return None if self.scale == "auto" else self.scale
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_imagery(self.bands, self.stretch, self.scale, self.whole)
+
+
+def view_options(**keywords: Any) -> ViewOptions:
+    """From Python's keywords, where a list may also be written as the flag is."""
+    lists: dict[str, Any] = {
+        name: keywords[name] for name in ("bands", "classes") if name in keywords
+    }
+    return ViewOptions(**keywords | _as_flags(lists))
 
 
 def parse_anchors(text: str) -> Anchors:
@@ -299,7 +316,7 @@ def parse_stretch(text: str) -> tuple[float, float, bool]:
     )
 
 
-def check_imagery(bands: tuple[Any, ...], stretch: str, scale: float | None, whole: bool) -> None:
+def check_imagery(bands: tuple[Any, ...], stretch: str, scale: object, whole: bool) -> None:
     """The flags that training and detection share."""
     if not all(str(band).isdecimal() and int(band) for band in bands):
         raise UserError("--bands takes band numbers from 1, such as --bands=3,2,1.")

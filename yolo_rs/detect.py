@@ -19,8 +19,6 @@ from yolo_rs.config import Precision, ViewOptions
 from yolo_rs.errors import UserError
 from yolo_rs.options import option
 
-_PHOTOGRAPHS = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".webp")
-
 
 @dataclasses.dataclass(frozen=True)
 class Flags(ViewOptions):
@@ -52,6 +50,7 @@ def _detect(given: dict[str, Any], paths: list[str]) -> int:
     if flags.cluster and not importlib.util.find_spec("distributed"):
         raise UserError("--cluster needs Dask: install it with `pip install 'dask[distributed]'`.")
 
+    from yolo_rs.imagery import photos
     from yolo_rs.inference import batch, loading
 
     output = Path(flags.output).expanduser() if flags.output else None
@@ -76,7 +75,7 @@ def _detect(given: dict[str, Any], paths: list[str]) -> int:
         margin = functools.partial(batch.aoi_margin, detector)
         images = batch.on_the_ground(images, "--aoi" if flags.aoi else "a map", flags.aoi, margin)
     tally = batch.Tally(len(images), drawn)
-    has_scenes = not all(image.lower().endswith(_PHOTOGRAPHS) for image in images)
+    has_scenes = not all(image.lower().endswith(photos.PHOTO_SUFFIXES) for image in images)
     if flags.cluster or batch.is_map(output) or (output and has_scenes):
         from yolo_rs.survey import job  # Shapely and GDAL take a while to load.
 

@@ -14,6 +14,8 @@ from yolo_rs.errors import UserError, suggest
 
 # The type of a flag that may be given many times. Given once, it is plain text.
 Several = str | tuple[str, ...]
+# The type of a number that can also be left to the command to find.
+NumberOrAuto = float | Literal["auto"] | None
 
 
 def each(value: Any) -> tuple[str, ...]:
@@ -58,6 +60,14 @@ def _choices(field: dataclasses.Field[Any]) -> tuple[str, ...]:
     )
 
 
+def _number_or_auto(text: str) -> float | str:
+    """Other text is left for `Checked` to refuse."""
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip().lower()
+
+
 def _define(cls: Any) -> flags.FlagValues:
     values = flags.FlagValues()
     values.set_gnu_getopt()
@@ -69,7 +79,8 @@ def _define(cls: Any) -> flags.FlagValues:
         Several: flags.DEFINE_multi_string,
     }
     for field in flags_of(cls):
-        define = definers.get(_kind(field), flags.DEFINE_string)
+        kind = str if field.type == NumberOrAuto else _kind(field)
+        define = definers.get(kind, flags.DEFINE_string)
         define(field.name, None, field.metadata["help"], flag_values=values, module_name=__name__)
     return values
 
@@ -91,6 +102,8 @@ def parse(cls: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str
             raise UserError(f"--{name} is given more than once: give it once{several}.")
     given = {name: values[name].value for name in values if values[name].present}
     given |= {name: one_or_several(given[name]) for name in many & given.keys()}
+    mixed = {field.name for field in flags_of(cls) if field.type == NumberOrAuto}
+    given |= {name: _number_or_auto(str(given[name])) for name in mixed & given.keys()}
     return {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}, positional
 
 
@@ -102,14 +115,15 @@ class Checked:
         for field in flags_of(self):
             value, kind = getattr(self, field.name), _kind(field)
             low, high = field.metadata["low"], field.metadata["high"]
-            if value is None and field.default is None:
+            may_be_auto = field.type == NumberOrAuto
+            if (value is None and field.default is None) or (may_be_auto and value == "auto"):
                 continue
             if _choices(field) and value not in _choices(field):
                 wanted = "one of " + ", ".join(_choices(field))
             elif kind is int and not isinstance(value, int):
                 wanted = "a whole number"
             elif kind is float and not (isinstance(value, int | float) and math.isfinite(value)):
-                wanted = "a finite number"
+                wanted = "a finite number" + ", or auto" * may_be_auto
             elif (low is not None and value < low) or (high is not None and value > high):
                 wanted = f"at least {low}" if high is None else f"from {low} to {high}"
             else:

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 # Where detections are cut off if neither the user nor the model says.
 DEFAULT_SCORE = 0.25
 
+# What a model may have for each class, or else lacks.
+_BY_CLASS = ("thresholds", "object_sizes")
+
 Anchors: TypeAlias = tuple[tuple[float, float], ...]
 
 
@@ -48,6 +51,7 @@ class Imagery:
     large_object: float | None = None  # Input pixels that hold nine in ten of the largest class.
     band_count: int = 0  # How many bands --bands chose from. 0 if it was not used.
     whole_from: int = 0  # Shorter images are not enlarged to the input, but shown at `scale`.
+    finds_scale: bool = False  # It is for imagery of any scale, so --scale=auto is its default.
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -75,6 +79,8 @@ class ModelSpec:
     imagery: Imagery = Imagery()
     # For each class, the score above which its count on the validation images came out right.
     thresholds: tuple[float, ...] = ()
+    # For each class, in input pixels: the side of a square as large as a small and a large object.
+    object_sizes: tuple[tuple[float, float], ...] = ()
     radius: str = ""  # Of a point model: how near a hit is, as --radius writes it.
     # The CRC-32 of files in the model's folder. A run's weights hold their own.
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -88,6 +94,14 @@ class ModelSpec:
         if given is None and self.thresholds:
             return self.thresholds
         return (DEFAULT_SCORE if given is None else given,) * len(self.classes)
+
+    def with_classes(self, indices: list[int]) -> "ModelSpec":
+        """As if it had only these."""
+        by_class = {name: getattr(self, name) for name in ("classes", *_BY_CLASS)}
+        kept: Any = {
+            k: tuple(values[i] for i in indices) for k, values in by_class.items() if values
+        }
+        return dataclasses.replace(self, **kept)
 
     @property
     def takes_files(self) -> bool:
@@ -106,9 +120,10 @@ class ModelSpec:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":
         """Other keys are ignored. A wrong value raises TypeError, ValueError or KeyError."""
-        stored = {"thresholds": (), "radius": ""} | stored
-        if len(stored["thresholds"]) not in (0, len(stored["classes"])):
-            raise ValueError("`thresholds` has not one for each class")
+        stored = dict.fromkeys(_BY_CLASS, ()) | {"radius": ""} | stored
+        for name in _BY_CLASS:
+            if len(stored[name]) not in (0, len(stored["classes"])):
+                raise ValueError(f"`{name}` has not one for each class")
         fields = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
         head = stored["head"] | {
             "strides": tuple(map(int, stored["head"]["strides"])),
@@ -122,4 +137,5 @@ class ModelSpec:
         fields |= {"classes": tuple(stored["classes"]), "bands": tuple(map(int, stored["bands"]))}
         fields |= {"image_size": int(stored["image_size"]), "nms_iou": float(stored["nms_iou"])}
         fields |= {"thresholds": tuple(map(float, stored["thresholds"]))}
+        fields |= {"object_sizes": tuple((float(a), float(b)) for a, b in stored["object_sizes"])}
         return cls(**fields)

@@ -8,7 +8,7 @@ import numpy as np
 from yolo_rs import console
 from yolo_rs.config import ROBUST, Config, format_anchors
 from yolo_rs.datasets import kmeans
-from yolo_rs.datasets.record import LARGE_IMAGE, Record, are_large
+from yolo_rs.datasets.record import LARGE_IMAGE, NORMAL, Record, are_large
 from yolo_rs.errors import UserError
 from yolo_rs.geometry import Array
 from yolo_rs.imagery import bands, policy
@@ -191,6 +191,15 @@ def plan(config: Config, records: list[Record]) -> Plan:
     large = max(float(np.percentile(longer[classes == index], 90)) for index in np.unique(classes))
     imagery = dataclasses.replace(chosen.imagery, large_object=round(large), band_count=band_count)
     return chosen._replace(imagery=imagery)
+
+
+def object_sizes(samples: list[Record], size: int, classes: int) -> tuple[tuple[float, float], ...]:
+    """`ModelSpec.object_sizes` at an input of `size`. An absent class gets those of all."""
+    sides = np.sqrt(kmeans.input_sizes(samples, size).prod(axis=1))
+    of = np.concatenate([np.where(r.kinds == NORMAL, r.classes, -1) for r in samples])
+    own = (sides[of == index] if index in of else sides for index in range(classes))
+    ranges = (np.percentile(np.maximum(each, 1), [20, 80]).round(1).tolist() for each in own)
+    return tuple((small, large) for small, large in ranges)
 
 
 def _one_for_each_scale(sizes: Array, strides: tuple[int, ...]) -> Array:

@@ -9,7 +9,7 @@ import shapely
 
 from yolo_rs.datasets.record import DIFFICULT, NORMAL, Entry, Notes, Record
 from yolo_rs.errors import UserError
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, neighbour_distances
 from yolo_rs.geometry.upright import sides
 from yolo_rs.imagery import outlines
 from yolo_rs.imagery.image import Cutout, Outline
@@ -48,11 +48,7 @@ def narrow(record: Record, outline: Outline) -> Record | None:
 
 def _usual_spacing(centres: Array) -> float:
     """The distance within which three labels in four have a neighbour."""
-    points = shapely.points(centres)
-    asked = points[:: len(points) // 2000 + 1]
-    _, distances = shapely.STRtree(points).query_nearest(
-        asked, exclusive=True, return_distance=True
-    )
+    distances = neighbour_distances(centres)
     return float(np.percentile(distances, 75)) if len(distances) else 0.0
 
 

@@ -8,7 +8,7 @@ from yolo_rs.config import Radius
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.record import Dataset, Listing, Record
 from yolo_rs.errors import UserError
-from yolo_rs.geometry import Array, centres, oriented, upright
+from yolo_rs.geometry import Array, centres, neighbour_distances, oriented, upright
 
 # A point stands as a square as wide as the usual distance between neighbours, within these pixels.
 MIN_SQUARE, MAX_SQUARE = 6.0, 32.0
@@ -20,14 +20,8 @@ _FILLS, _TURNED, _FOUR_CORNERS = 0.85, 0.05, 0.95
 
 
 def _square_side(points_by_image: list[Array]) -> float:
-    import shapely
-
-    distances = [np.zeros(0)]
-    for points in map(shapely.points, (p for p in points_by_image if len(p) > 1)):
-        asked = points[:: len(points) // 2000 + 1]
-        nearest = shapely.STRtree(points).query_nearest(asked, exclusive=True, return_distance=True)
-        distances.append(nearest[1])
-    known = np.concatenate(distances)
+    distances = (neighbour_distances(points) for points in points_by_image if len(points) > 1)
+    known = np.concatenate([np.zeros(0), *distances])
     return float(np.clip(np.median(known) if len(known) else MAX_SQUARE, MIN_SQUARE, MAX_SQUARE))
 
 

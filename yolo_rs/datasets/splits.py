@@ -250,7 +250,7 @@ def _choose_by_source(dataset: Dataset, config: DataConfig, earlier: History) ->
     return Split(train, val, "; ".join(part.origin for part in parts))
 
 
-def untrained(dataset: Dataset, records: list[Record], trained: Coverage) -> list[Record]:
+def _untrained(dataset: Dataset, records: list[Record], trained: Coverage) -> list[Record]:
     """Leaves out what trained the model, unless no target would be left. Either way it is noted."""
     rest = trained.outside(records)
     has_targets, untouched = any(record.has_targets for record in rest), {*rest}
@@ -275,7 +275,7 @@ def choose(dataset: Dataset, config: DataConfig, earlier: History | None = None)
     for record in dataset.records:
         if record.name not in used:
             dataset.notes.add("no_split", record.name)
-    val = untrained(dataset, split.val, earlier.trained.joined(Coverage.of(split.train)))
+    val = _untrained(dataset, split.val, earlier.trained.joined(Coverage.of(split.train)))
     scenes = {scene_of(record) for record in split.train if not record.georef} - {None}
     for record in val:
         if not record.cutout and scene_of(record) in scenes:
@@ -320,5 +320,5 @@ def for_scoring(dataset: Dataset, name: str, model: History | None) -> tuple[lis
         records, words = dataset.splits["test"], "the test split, as the data has no val"
     else:
         records, words = dataset.records, "all images, as the data has no val split"
-    records = untrained(dataset, records, model.trained)
+    records = _untrained(dataset, records, model.trained)
     return records, words + ", less what trained the model" * ("leaked" in dataset.notes)

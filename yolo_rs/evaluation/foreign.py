@@ -66,9 +66,7 @@ def _map_rows(path: Path, dataset: Dataset) -> Iterator[Row]:
     from yolo_rs.imagery import vectors
 
     layers = [layer for layer in vectors.read(str(path)) if len(layer.shapes)]
-    layers = [
-        x for x in layers if x.name not in (vectors.FOOTPRINTS, vectors.COUNTS, vectors.REVIEWED)
-    ]
+    layers = [x for x in layers if x.name not in vectors.WITHOUT_OBJECTS]
     for layer in layers:
         fields = {name.casefold(): values.tolist() for name, values in layer.fields.items()}
         labels, scores, dates = (

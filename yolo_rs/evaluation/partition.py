@@ -6,16 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from yolo_rs.datasets.record import Record
-from yolo_rs.geometry import Array
+from yolo_rs.geometry import Array, centres
 from yolo_rs.geometry.upright import paired_iou
 from yolo_rs.imagery.image import Cutout
 from yolo_rs.inference.detections import Detections
 
 MAX_PAIRS = 2_000_000
-
-
-def _centres(boxes: Array) -> Array:
-    return (boxes[:, :2] + boxes[:, 2:]) / 2
 
 
 def _homes(record: Record, found: Detections) -> Array:
@@ -28,20 +24,20 @@ def _homes(record: Record, found: Detections) -> Array:
     iou = paired_iou(a, b)
     order = np.argsort(iou + ((found.classes[ours] == record.classes[theirs]) & (iou >= 0.5)))[::-1]
     best = order[np.unique(ours[order], return_index=True)[1]]
-    homes = _centres(found.boxes)
-    homes[ours[best]] = _centres(b[best])
+    homes = centres(found.boxes)
+    homes[ours[best]] = centres(b[best])
     return homes
 
 
 def _halved(record: Record, found: Detections, homes: Array) -> Iterator[tuple[Record, Detections]]:
-    centres = _centres(record.boxes)
-    if len(centres) * len(found) > MAX_PAIRS and np.ptp(centres, axis=0).max() > 1:
-        axis = np.ptp(centres, axis=0).argmax()
-        middle = (centres[:, axis].min() + centres[:, axis].max()) / 2
+    targets = centres(record.boxes)
+    if len(targets) * len(found) > MAX_PAIRS and np.ptp(targets, axis=0).max() > 1:
+        axis = np.ptp(targets, axis=0).argmax()
+        middle = (targets[:, axis].min() + targets[:, axis].max()) / 2
         for side in (np.less, np.greater_equal):
             near = side(homes[:, axis], middle)
             yield from _halved(
-                record.where(side(centres[:, axis], middle)), found.where(near), homes[near]
+                record.where(side(targets[:, axis], middle)), found.where(near), homes[near]
             )
         return
     # The report's pictures then show the cell, and not a speck of the scene.

@@ -16,8 +16,8 @@ from yolo_rs.config import (
     Precision,
     Shape,
     Unlabelled,
-    ViewOptions,
     load_config,
+    view_options,
 )
 from yolo_rs.datasets import Dataset, Record, history, load_dataset, shapes, splits, summary
 from yolo_rs.datasets.record import NORMAL, class_indices, distinct, renamed
@@ -45,7 +45,7 @@ def _attempt_all(
 ) -> tuple[list[Detections | BadFile], float]:
     detector.warm_up()
     began = time.perf_counter()
-    stream = detector.stream((record.source for record in records), min(score, SCORE_FLOOR))
+    stream = detector.stream([record.source for record in records], min(score, SCORE_FLOOR))
     results = [*console.track(stream, len(records), "Detecting")]
     return results, len(records) / (time.perf_counter() - began)
 
@@ -60,7 +60,7 @@ def detect_all(detector: Detector, records: list[Record]) -> tuple[list[Detectio
 
 
 def _detect_readable(
-    detector: Detector, records: list[Record], floor: float, dataset: Dataset | None
+    detector: Detector, records: list[Record], floor: float, dataset: Dataset
 ) -> tuple[dict[Record, Detections], float]:
     """An image that the model cannot take is left out, and noted in the records' `dataset`."""
     results, speed = _attempt_all(detector, records, floor)
@@ -68,7 +68,7 @@ def _detect_readable(
     done = {record: found for record, found in by_record.items() if isinstance(found, Detections)}
     for record, result in by_record.items():
         if isinstance(result, BadFile):
-            if not (dataset and done):
+            if not done:
                 raise result
             dataset.notes.add("unreadable", f"{record.name} ({result.reason})")
     return done, speed
@@ -246,7 +246,7 @@ def evaluate(
     if not 2 * overlaps.LEAST_IOU <= iou <= 1:
         raise UserError(f"--iou={iou} is not allowed: it must be from 0.1 to 1.")
     folders = [None if is_server(each) else find_model(each)[0] for each in models]
-    shown = ViewOptions(**viewing)
+    shown = view_options(**viewing)
     if detections and not Path(detections).is_file():
         raise UserError(f"--detections={detections} is not a file: name a CSV, JSON or map file.")
     report_folder = Path(output).expanduser() if output else None

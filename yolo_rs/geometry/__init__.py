@@ -24,3 +24,12 @@ def centres(rows: Array) -> Array:
     """[n, 2]"""
     points = rows[:, 4:] if rows.shape[1] > 4 else rows
     return np.stack([points[:, 0::2].mean(axis=1), points[:, 1::2].mean(axis=1)], axis=1)
+
+
+def neighbour_distances(points: Array) -> Array:
+    """From about 2,000 of these points, [n, 2], to the nearest that lies elsewhere."""
+    import shapely  # It takes a while to load.
+
+    shapes = shapely.points(points)
+    asked = shapes[:: len(shapes) // 2000 + 1]
+    return shapely.STRtree(shapes).query_nearest(asked, exclusive=True, return_distance=True)[1]

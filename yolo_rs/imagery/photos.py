@@ -19,7 +19,8 @@ from yolo_rs.geometry import Array
 from yolo_rs.imagery import jpeg, orientation
 from yolo_rs.imagery.image import Header
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".tif", ".tiff", ".webp")
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".webp")
+PICTURE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff")
 SUFFIXES = (*PICTURE_SUFFIXES, ".jp2", ".j2k", ".img", ".ntf", ".nitf", ".vrt")
 MAX_PIXELS = 170_000_000
 # A larger TIFF is read by windows.

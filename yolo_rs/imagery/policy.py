@@ -63,8 +63,8 @@ def present(
     def at(scale: Array, reason: str) -> Presentation:
         return Presentation(scale, is_part or (scale * size).max() >= input_size + 0.5, reason)
 
-    if viewing.scale:
-        return at(aspect * viewing.scale, "as --scale asks")
+    if viewing.fixed_scale:
+        return at(aspect * viewing.fixed_scale, "as --scale asks")
     if georef and imagery.resolution and not viewing.whole:
         scale = trained_scale(imagery, georef)
         reason = f"from {georef.resolution:.3g} m a pixel to the model's {imagery.resolution:.3g}"
@@ -78,6 +78,12 @@ def present(
     if is_part:
         return at(filling, "as if it were whole")
     return Presentation(None) if is_square(georef) else at(filling, "with square pixels")
+
+
+def searches(spec: ModelSpec, viewing: ViewOptions) -> bool:
+    """Whether the scale is to be found from the imagery."""
+    by_default = spec.imagery.finds_scale and not (viewing.scale or viewing.whole)
+    return viewing.scale == "auto" or by_default
 
 
 def bands_for(spec: ModelSpec, viewing: ViewOptions | None = None) -> Bands:

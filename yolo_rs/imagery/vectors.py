@@ -25,6 +25,7 @@ from yolo_rs.imagery.image import Outline
 _AREA_NAME = re.compile(r"(?i)(.*[_ -])?(aois?|area.of.interest|study.?area|label+ed.?area)")
 # The layers of a map that `detect` writes. The user outlines what they have corrected in the last.
 DETECTIONS, FOOTPRINTS, COUNTS, REVIEWED = "detections", "footprints", "counts", "reviewed"
+WITHOUT_OBJECTS = FOOTPRINTS, COUNTS, REVIEWED
 
 
 @dataclasses.dataclass

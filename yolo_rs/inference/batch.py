@@ -110,7 +110,9 @@ def _georeference(image: str, needed_by: str) -> "Georeference":
 def aoi_margin(detector: Detector, georef: "Georeference") -> int:
     """Pixels that hold the outer half of a large object."""
     imagery = detector.spec.imagery
-    scale = detector.viewing.scale or policy.trained_scale(imagery, georef).min()
+    if policy.searches(detector.spec, detector.viewing):  # The scale is not known yet.
+        return AOI_MARGIN
+    scale = detector.viewing.fixed_scale or policy.trained_scale(imagery, georef).min()
     return int(min(AOI_MARGIN, 0.75 * (imagery.large_object or np.inf) / scale + 8))
 
 

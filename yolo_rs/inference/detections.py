@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -91,6 +92,13 @@ class Detections:
         return dataclasses.replace(
             self, rows=self.rows[keep], scores=self.scores[keep], classes=self.classes[keep]
         )
+
+    def joined(self, others: Sequence["Detections"]) -> "Detections":
+        """With more that were found in the same image."""
+        names, parts = ("rows", "scores", "classes"), (self, *others)
+        columns: Any = {name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+        order = np.argsort(-columns["scores"], kind="stable")
+        return dataclasses.replace(self, **columns).where(order)
 
     def above(self, scores: float | tuple[float, ...]) -> "Detections":
         """Those that score above one threshold, or above that of their class."""

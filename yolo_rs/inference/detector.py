@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,14 +13,15 @@ import numpy as np
 
 from yolo_rs import console, machine
 from yolo_rs.config import ViewOptions
-from yolo_rs.errors import BadFile, UserError
+from yolo_rs.datasets.record import class_indices
+from yolo_rs.errors import BadFile, UserError, suggest
 from yolo_rs.geometry import Array, oriented, upright
 from yolo_rs.geometry.letterbox import Letterbox
 from yolo_rs.imagery import policy
 from yolo_rs.imagery.bands import Misfit
 from yolo_rs.imagery.image import Cutout, Image, View
 from yolo_rs.imagery.sources import Memento, Source, name_of, open_image
-from yolo_rs.inference import scanning
+from yolo_rs.inference import scale_sample, scale_search, scanning
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.runners import BATCH, Kept, Runner
 from yolo_rs.inference.tiling import Grid
@@ -49,6 +52,18 @@ class _Tiled(NamedTuple):
 _Prepared: TypeAlias = _Whole | _Tiled | BadFile
 
 
+def _chosen(wanted: tuple[str, ...], classes: tuple[str, ...]) -> list[int]:
+    """The numbers of the classes that --classes names, in the model's order."""
+    indices = class_indices(wanted or classes, classes)
+    if -1 in indices:
+        name = wanted[indices.index(-1)]
+        raise UserError(
+            f"--classes names {name}, but the model has: {', '.join(classes)}."
+            + suggest(name, classes)
+        )
+    return sorted({*indices}) if wanted else [*range(len(classes))]
+
+
 class Detector:
     """Call it with a path, an array, or a list of them. Large images are scanned in tiles.
 
@@ -56,10 +71,17 @@ class Detector:
     """
 
     def __init__(self, runner: Runner, spec: ModelSpec, viewing: ViewOptions | None = None) -> None:
-        self.runner, self.spec, self.classes = runner, spec, spec.classes
-        self.viewing = viewing or ViewOptions()
+        self.runner, self.model, self.viewing = runner, spec, viewing or ViewOptions()
+        self._kept = _chosen(self.viewing.classes, spec.classes)
+        self.spec = spec.with_classes(self._kept)  # With only the classes that are looked for.
+        self.classes = self.spec.classes
+        # For each of the model's classes, its number among those. -1 leaves it out.
+        self._numbers = np.full(len(spec.classes), -1)
+        self._numbers[self._kept] = range(len(self._kept))
+        self._passes: list[Detector] = []
         self.bands = policy.bands_for(spec, self.viewing)
         self._said: set[tuple[bool, str]] = set()
+        self._is_quiet = False  # The search has said how its passes show an image.
 
     @overload
     def __call__(self, images: Source, score: float | None = ...) -> Detections: ...
@@ -80,6 +102,31 @@ class Detector:
             results.append(result)
         return results if many else results[0]
 
+    def for_imagery(self, images: Sequence[Source]) -> "Detector":
+        """A detector that keeps the scales found for these images, and never searches again."""
+        settled = copy.copy(self)
+        settled._passes = self.passes(images)
+        return settled
+
+    def passes(self, images: Sequence[Source | BadFile]) -> list["Detector"]:
+        """A detector for each scale that these images are seen at. Each finds its own classes."""
+        if self._passes or not policy.searches(self.spec, self.viewing):
+            return self._passes or [self]
+        chosen = scale_search.find(self.runner, self.model, self.bands, images, self._kept)
+        return [*map(self._for_pass, chosen)]
+
+    def _for_pass(self, chosen: scale_search.Pass) -> "Detector":
+        detector = copy.copy(self)
+        detector.spec = dataclasses.replace(self.spec, imagery=chosen.imagery)
+        detector.viewing = dataclasses.replace(self.viewing, scale=None)
+        is_own = np.isin(range(len(self._numbers)), chosen.classes)
+        detector._numbers, detector._is_quiet = np.where(is_own, self._numbers, -1), True
+        return detector
+
+    def finds(self, classes: Array) -> Array:
+        """Which of these class numbers are this pass's."""
+        return np.isin(classes, self._numbers)
+
     def warm_up(self) -> None:
         """Compiles the network, so that it can be timed."""
         size = self.spec.image_size
@@ -91,7 +138,23 @@ class Detector:
         """Yields a result for each image in turn, in flat memory. A bad file yields its error."""
         if score is not None and not 0 <= score <= 1:
             raise UserError(f"The score {score} is not allowed: it must be from 0 to 1.")
-        prepared, scores = self._read_ahead(images), self.spec.scores(score)
+        sample = images if isinstance(images, Sequence) else []
+        if not sample and not self._passes and policy.searches(self.spec, self.viewing):
+            sample = [*itertools.islice(images := iter(images), scale_sample.MOST_TILES)]
+            images = itertools.chain(sample, images)
+        passes, scores = self.passes(sample), self.spec.scores(score)
+        is_shared = images is sample or len(passes) == 1
+        copies = [images] * len(passes) if is_shared else itertools.tee(images, len(passes))
+        streams = (p._stream(own, scores) for p, own in zip(passes, copies, strict=True))
+        for results in zip(*streams, strict=True):
+            found = [result for result in results if isinstance(result, Detections)]
+            failed = [result for result in results if isinstance(result, BadFile)]
+            yield failed[0] if failed else found[0].joined(found[1:]) if found[1:] else found[0]
+
+    def _stream(
+        self, images: Iterable[Source | BadFile], scores: tuple[float, ...]
+    ) -> Iterator[Detections | BadFile]:
+        prepared = self._read_ahead(images)
         while batch := list(itertools.islice(prepared, BATCH)):
             squares = [item.view.pixels for item in batch if isinstance(item, _Whole)]
             found = iter(self.run(np.stack(squares), min(scores)) if squares else ())
@@ -104,9 +167,15 @@ class Detector:
     def run(self, images: Array, score: float) -> list[Kept]:
         """The runner's results. A point's square gets its corners, which no edge will clip."""
         results = self.runner(images, score)
+        if self._numbers.min() < 0:
+            results = [self._own(*kept) for kept in results]
         if self.spec.head.shape != "point":
             return results
         return [(oriented.as_rows(upright.corners(kept[0])), *kept[1:]) for kept in results]
+
+    def _own(self, rows: Array, scores: Array, classes: Array) -> Kept:
+        numbers = self._numbers[classes.astype(int)]
+        return rows[numbers >= 0], scores[numbers >= 0], numbers[numbers >= 0]
 
     def presentation(self, image: Image, source: Source) -> policy.Presentation:
         # A photograph's size would decode it, and its longer side decides alone.
@@ -140,7 +209,7 @@ class Detector:
 
     def announce(self, name: str, shown: policy.Presentation) -> None:
         """Says each way of showing an image once."""
-        if shown.scale is None or (shown.tiled, shown.reason) in self._said:
+        if self._is_quiet or shown.scale is None or (shown.tiled, shown.reason) in self._said:
             return
         self._said.add((shown.tiled, shown.reason))
         how = f"at {shown.scale.prod() ** 0.5:.3g} times its scale, {shown.reason}"

@@ -20,7 +20,7 @@ from yolo_rs.inference import batch, loading, scanning
 from yolo_rs.inference.detections import Detections
 from yolo_rs.inference.detector import Detector
 from yolo_rs.survey import dates, maps, plan, search, stitching, store, zones
-from yolo_rs.survey.plan import Block, Scene
+from yolo_rs.survey.plan import Block, Scan, Scene
 from yolo_rs.survey.progress import Progress
 from yolo_rs.survey.stitching import Sight
 from yolo_rs.survey.zones import Observed
@@ -51,12 +51,12 @@ class _Survey:
         self._key = digest.hexdigest()
 
     def plan(self, images: batch.Inputs) -> list[Scene]:
+        passes = self.detector.passes([*images.values()])
+
         def attempt(source: batch.Input) -> Scene | BadFile:
             try:
                 return (
-                    source
-                    if isinstance(source, BadFile)
-                    else plan.scene(self.detector, source, self._key)
+                    source if isinstance(source, BadFile) else plan.scene(passes, source, self._key)
                 )
             except BadFile as error:
                 return error
@@ -69,7 +69,8 @@ class _Survey:
                 if isinstance(result, BadFile):
                     self.tally.fail(result)
                 else:
-                    self.detector.announce(result.name, result.shown)
+                    for scan in result.scans:
+                        scan.detector.announce(result.name, scan.shown)
                     scenes.append(result)
         return scenes
 
@@ -117,15 +118,22 @@ class _Survey:
 
     def sight(self, scene: Scene, kept: store.Store, date: str) -> Sight:
         """A scene's objects, with the faint ones that its edge may have cut."""
-        spec, parts = self.detector.spec, [kept.get(block.key) for block in scene.blocks]
-        grid, size = scene.blocks[0].grid, parts[0].size
+        sights = (self._sight(scene, scan, kept, date) for scan in scene.scans)
+        # The finest scale follows the edge of the data most closely.
+        finest, *others = sorted(sights, key=lambda sight: -sight.gain)
+        found = finest.found.joined([other.found for other in others]) if others else finest.found
+        return finest._replace(found=found, gain=[finest, *others][-1].gain)
+
+    def _sight(self, scene: Scene, scan: Scan, kept: store.Store, date: str) -> Sight:
+        spec, parts = self.detector.spec, [kept.get(block.key) for block in scan.blocks]
+        grid, size = scan.blocks[0].grid, parts[0].size
         columns = (
             scanning.merged([part.found for part in parts], grid, spec)
             if grid
             else parts[0].found[:3]
         )
         found = Detections(*columns, spec.classes, size, scene.georef, spec.head.shape).in_image()
-        scale = scene.shown.scale
+        found, scale = found.where(scan.detector.finds(found.classes)), scan.shown.scale
         gain = spec.image_size / max(size) if scale is None else float(scale.prod() ** 0.5)
         seen = outlines.polygonal(
             shapely.union_all([part.seen for part in parts]).simplify(0.75 / gain)

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import math
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -40,15 +41,26 @@ class Block:
         return len(self.part.rows) * len(self.part.columns) if self.part else 1
 
 
+class Scan(NamedTuple):
+    """A scene at one scale."""
+
+    detector: Detector  # It says which classes are looked for at that scale.
+    shown: policy.Presentation
+    blocks: list[Block]
+
+
 @dataclasses.dataclass(eq=False)
 class Scene:
     given: str = dataclasses.field(repr=False)  # As the user named it.
     path: str = dataclasses.field(repr=False)
     georef: "Georeference | None"
     cutout: Cutout | None
-    shown: policy.Presentation
-    blocks: list[Block]
+    scans: list[Scan]
     date: str  # As its metadata has it.
+
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        return [block for scan in self.scans for block in scan.blocks]
 
     @property
     def name(self) -> str:
@@ -70,7 +82,7 @@ def _parts(grid: Grid, image: Image, outline: Outline | None) -> list[Part]:
     return [p for p in parts if any(grid.wanted(p.columns, row, outline) for row in p.rows)]
 
 
-def scene(detector: Detector, source: str | Cutout, settings: str) -> Scene:
+def scene(passes: list[Detector], source: str | Cutout, settings: str) -> Scene:
     """`settings` stands for the model, and all else that the results depend on."""
     given, cutout = (source.path, source) if isinstance(source, Cutout) else (source, None)
     path, outline = (
@@ -78,15 +90,15 @@ def scene(detector: Detector, source: str | Cutout, settings: str) -> Scene:
         cutout and cutout.outline,
     )
     with contextlib.closing(sources.open_image(source, None)) as image:
-        shown = detector.presentation(image, source)
-        grid = detector.grid(image, source, shown) if shown.tiled else None
-        scale = None if shown.scale is None else shown.scale.tolist()
-        facts = repr(
-            (settings, image.fingerprint(), scale, cutout and (cutout.window, cutout.outline.wkb))
-        )
-        start = hashlib.sha256(facts.encode()).hexdigest()[:32]
-        parts = _parts(grid, image, outline) if grid else [None]
-        blocks = [
-            Block(f"{start} {part}", path, shown.scale, grid, part, outline) for part in parts
-        ]
-        return Scene(given, path, image.georef, cutout, shown, blocks, image.date)
+        facts = settings, image.fingerprint(), cutout and (cutout.window, cutout.outline.wkb)
+        scans = []
+        for detector in passes:
+            shown = detector.presentation(image, source)
+            grid = detector.grid(image, source, shown) if shown.tiled else None
+            scale = None if shown.scale is None else shown.scale.tolist()
+            overlap = policy.overlap_for(detector.spec, detector.viewing)
+            start = hashlib.sha256(repr((facts, scale, overlap)).encode()).hexdigest()[:32]
+            parts = _parts(grid, image, outline) if grid else [None]
+            blocks = [Block(f"{start} {p}", path, shown.scale, grid, p, outline) for p in parts]
+            scans.append(Scan(detector, shown, blocks))
+        return Scene(given, path, image.georef, cutout, scans, image.date)

@@ -1,5 +1,6 @@
 """Reads a run's data, and settles everything that depends on it."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from yolo_rs import console, runs
@@ -58,9 +59,10 @@ def prepare(config: Config) -> Job:
     for line in summary.sentences(found):
         console.say(line)
     config = auto_settings.with_anchors(plan.config, plan.samples)
+    sizes = auto_settings.object_sizes(plan.samples, config.image_size, len(dataset.classes))
     return Job(
         config,
-        config.model_spec(dataset.classes, plan.imagery),
+        dataclasses.replace(config.model_spec(dataset.classes, plan.imagery), object_sizes=sizes),
         split,
         plan.samples,
         history.after(split.train, split.val, earlier),

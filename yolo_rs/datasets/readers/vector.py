@@ -127,7 +127,7 @@ def read(folder: Folder) -> list[Listing]:
     # Shapely and GDAL take a while to load.
     from yolo_rs.datasets.readers import corrected
     from yolo_rs.datasets.readers.scene_index import Scenes
-    from yolo_rs.imagery.vectors import COUNTS, FOOTPRINTS, REVIEWED, AreaOfInterest
+    from yolo_rs.imagery.vectors import WITHOUT_OBJECTS, AreaOfInterest
 
     aoi, by_file = os.path.realpath(os.path.expanduser(folder.config.aoi)), {}
     for path in _files(folder):
@@ -140,7 +140,7 @@ def read(folder: Folder) -> list[Listing]:
     labels, areas, empty = list[tuple[str, "Layer"]](), list[tuple[str, "Layer"]](), list[str]()
     for path, layers in by_file.items():
         if corrected.is_map(layers):
-            layers = [layer for layer in layers if layer.name not in (FOOTPRINTS, COUNTS, REVIEWED)]
+            layers = [layer for layer in layers if layer.name not in WITHOUT_OBJECTS]
         is_aoi = os.path.realpath(path) == aoi and not any(layer.is_area for layer in layers)
         for layer in layers:
             if len(layer.shapes):
