@@ -5,6 +5,7 @@ at scales that suit nothing, so it is taught those too: enlarged windows, and sh
 images. Suburbs from a fifth data set are there as background.
 """
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -44,6 +45,14 @@ class Source:
         self.name, self.classes = Path(name).name, [CLASSES[i] if i >= 0 else "" for i in indices]
         self.train, self.val = (dataset.splits.get(split, []) for split in ("train", "val"))
         self.train, self._side = self.train or dataset.records, SIDES[name]
+
+    def scored(self, classes: tuple[str, ...]) -> list[Record]:
+        """The validation images with these classes' numbers. Those it lacks are not judged."""
+        mapping = np.array(class_indices(tuple(self.classes), classes))
+        unlabelled = tuple(sorted({*range(len(classes))} - {*mapping.tolist()}))
+        return [
+            dataclasses.replace(r.with_classes(mapping), unlabelled=unlabelled) for r in self.val
+        ]
 
     def _picture(self, record: Record, gain: float, window: tuple[int, ...] = ()) -> Picture:
         scale = gain * self._side / max(record.size)
@@ -116,8 +125,8 @@ def _square(picture: Picture) -> Picture:
     return picture.where(upright.sides(boxes).min(axis=1) > 0)
 
 
-def write(root: Path, output: Path) -> list[Path]:
-    """Reads the data sets under `root`. Gives a folder for each set of labelled classes."""
+def write(root: Path, output: Path) -> None:
+    """Reads the data sets under `root`, and writes a folder for each set of labelled classes."""
     rsod, nwpu, dior, dota = (Source(root, name) for name in SIDES)
     random = np.random.default_rng(0)
     wholes = {source: [*source.whole(source.train)] for source in (rsod, nwpu)}
@@ -143,4 +152,3 @@ def write(root: Path, output: Path) -> list[Path]:
         for split, pictures in (("train", train), ("val", val)):
             if pictures:
                 write_coco(output / name, split, classes, labelled(classes, pictures), QUALITY)
-    return [output / name for name in parts]

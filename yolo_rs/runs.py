@@ -24,9 +24,8 @@ RUN_FILE = "run.json"
 EXPORT_FILE = "assets.extra/yolo_rs.json"
 LITERT_FILE, ONNX_FILE = "model.tflite", "model.onnx"
 SPLIT_FILE, EXPORT_SPLIT_FILE = "split.json", "assets.extra/split.json"
-# The shipped model is a run folder, with its int8 copy in it.
+# The shipped model is a run folder, whose LiteRT model is in int8.
 SHIPPED_RUN = Path(__file__).with_name(SHIPPED)
-SHIPPED_INT8 = SHIPPED_RUN / "int8.tflite"
 
 
 def as_json(spec: ModelSpec, config: Config | None = None) -> str:
@@ -101,12 +100,17 @@ class Run:
         self.export = self.folder / "export"
         self.detections_file = self.folder / "detections.csv"
         self.demo_scenes = self.folder / "scenes"
+        self.demo_coast = self.folder / "coast"
 
     def own_names(self) -> set[str]:
         """The files and folders that training writes here."""
         paths = {path for path in vars(self).values() if path != self.folder}
         is_demo = (self.demo_scenes / "images/train/train000.jpg").exists()
-        return {path.name for path in paths if is_demo or path != self.demo_scenes}
+        return {
+            path.name
+            for path in paths
+            if is_demo or path not in (self.demo_scenes, self.demo_coast)
+        }
 
     def create(self, spec: ModelSpec, config: Config) -> None:
         files.write_text(self.info_file, as_json(spec, config))

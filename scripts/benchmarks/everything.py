@@ -83,7 +83,7 @@ def _write_images(dataset: Dataset, folder: Path) -> dict[str, Path]:
 
 def commands(_: Flags) -> None:
     """The commands that need no TensorFlow, from start to exit, beside the bare libraries."""
-    dataset, bare = load_dataset(DataConfig(dataset="nwpu")), runs.SHIPPED_INT8
+    dataset, bare = load_dataset(DataConfig(dataset="nwpu")), runs.Run(runs.SHIPPED_RUN).litert
     detect = "detect", bare, SHIPPED.imagery.scale
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -130,7 +130,9 @@ def heavy(_: Flags) -> None:
 def calls(_: Flags) -> None:
     """A loaded detector on one file of each kind, beside decoding and the bare network."""
     detector = yolo_rs.load()
-    bare = floors.network(str(runs.SHIPPED_INT8), SHIPPED.imagery.scale or 1, machine.cores())
+    bare = floors.network(
+        str(runs.Run(runs.SHIPPED_RUN).litert), SHIPPED.imagery.scale or 1, machine.cores()
+    )
     with tempfile.TemporaryDirectory() as folder:
         images = _write_images(load_dataset(DataConfig(dataset="nwpu")), Path(folder))
         for kind, path in images.items():

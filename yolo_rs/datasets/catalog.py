@@ -34,7 +34,10 @@ def locate(config: DataConfig) -> Path:
     if not config.dataset:
         raise UserError("No data set is named: add --data=FOLDER.")
     if config.dataset == "demo":
-        return demo.write(Run(config.run_folder).demo_scenes)
+        run = Run(config.run_folder)
+        scenes = demo.write(run.demo_scenes)
+        demo.write_coast(run.demo_coast)
+        return scenes
     path = Path(os.environ.get("YOLO_RS_DATA") or "data") / config.dataset
     if not path.is_dir():
         source = f" from {KNOWN[config.dataset].source}" if config.dataset in KNOWN else ""

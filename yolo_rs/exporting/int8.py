@@ -63,7 +63,7 @@ def export(model: files.PathLike | None, output: files.PathLike, data: Several =
     spec, version = run.spec(), versions.next_free(Path(output).expanduser(), runs.LITERT_FILE)
     if run.folder == runs.SHIPPED_RUN and not data:
         with versions.writing(version, run) as partial:
-            shutil.copyfile(runs.SHIPPED_INT8, partial / runs.LITERT_FILE)
+            shutil.copyfile(run.litert, partial / runs.LITERT_FILE)
         console.say("This is the int8 copy in the package. --data would calibrate a new one.")
         return version
     train, val = _images(run, spec, data)

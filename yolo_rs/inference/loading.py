@@ -49,7 +49,7 @@ def _require_shapes(shapes: Shapes | None, spec: ModelSpec, folder: Path) -> Non
 
 def _litert_file(folder: Path, precision: Precision) -> Path | None:
     """The LiteRT model that is to be run, if there is one."""
-    path = runs.SHIPPED_INT8 if folder == runs.SHIPPED_RUN else folder / runs.LITERT_FILE
+    path = folder / runs.LITERT_FILE
     wanted = precision == "auto" or not (folder / runs.RUN_FILE).is_file()
     return path if wanted and path.is_file() else None
 
