@@ -20,7 +20,7 @@ BENCHMARKS = {
         *(training.step, training.run, training.pipeline),
         *(inference.inference, inference.served, inference.files, inference.command),
         *(inference.ablations, everything.commands, everything.heavy, everything.calls),
-        *(scenes.mosaic, scenes.scene, scenes.huge, scenes.merge, stretch.stretch),
+        *(scenes.mosaic, scenes.scales, scenes.scene, scenes.huge, scenes.merge, stretch.stretch),
         *(data.labels, data.scoring, survey.blocks, survey.region),
     )
 }

@@ -49,7 +49,7 @@ class Picture(NamedTuple):
 def write_coco(
     folder: Path, split: str, classes: Sequence[str], pictures: Iterable[Picture], quality: int
 ) -> None:
-    """Writes `split`.json and its images. Ignored boxes become crowds, COCO's word for them."""
+    """Writes `split`.json and its images."""
     (folder / split).mkdir(parents=True, exist_ok=True)
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
@@ -65,7 +65,8 @@ def write_coco(
                     "image_id": number,
                     "category_id": classes.index(label),
                     "bbox": np.round([*box[:2], *(box[2:] - box[:2])], 2).tolist(),
-                    "iscrowd": int(is_ignored),
+                    "iscrowd": 0,
+                    "ignore": int(is_ignored),
                 }
             )
     categories = [{"id": number, "name": name} for number, name in enumerate(classes)]

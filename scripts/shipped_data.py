@@ -77,9 +77,10 @@ class Source:
             start = np.clip(centre - side / 2, 0, size - side).astype(int)
             picture = self._picture(record, ENLARGED, (*start.tolist(), *(start + side).tolist()))
             longer = upright.sides(picture.boxes).max(axis=1)
-            # So little of a huge object is in view that it is no example of its class.
-            picture = picture._replace(ignored=picture.ignored | (longer > CHIP))
-            yield picture.where(longer < 2 * CHIP)
+            inside = upright.area(np.clip(picture.boxes, 0, CHIP)) / upright.area(picture.boxes)
+            # Taught that a part of a large object is one, the network finds them everywhere.
+            is_part = (longer > CHIP / 2) | (inside < 0.6)
+            yield picture._replace(ignored=picture.ignored | is_part)
 
 
 def sheets(pictures: list[Picture], across: int, name: str) -> Iterator[Picture]:

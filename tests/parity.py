@@ -17,7 +17,7 @@ KINDS = [
 ]  # fmt: skip
 
 
-def assert_serves_the_same(model, version, images):
+def assert_serves_the_same(model, version, images, **viewing):
     """In batches of 1, 2 and 7, of mixed sizes and modes. The two shrink to within a grey level."""
     serve = tf.saved_model.load(str(version)).signatures["serving_default"]
     sources = sorted(images.iterdir())
@@ -28,7 +28,7 @@ def assert_serves_the_same(model, version, images):
         ):
             image = Image.open(source)
             image.resize([int(zoom * side) for side in image.size]).convert(mode).save(path, kind)
-        expected = yolo_rs.load(model, "float32")(paths, 0.05)
+        expected = yolo_rs.load(model, "float32", **viewing)(paths, 0.05)
         files = [path.read_bytes() for path in paths]
     assert any(map(len, expected))
     for batch in (1, 2, 7):

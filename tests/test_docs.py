@@ -23,17 +23,17 @@ from yolo_rs.networks import build_network
 from yolo_rs.training import job
 
 ROOT = Path(__file__).parent.parent
-# The page on improving a model goes on from the commands of the others.
+# The pages go on from the tutorial, and that on improving a model from all the others.
 PAGES = [
     ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md"), key=lambda p: (p.stem == "improving", p)),
+    *sorted(ROOT.glob("docs/*.md"), key=lambda p: (p.stem != "tutorial", p.stem == "improving", p)),
 ]
 # Every training is cut down to this. Other tests show that the real networks learn.
 BRIEF = {"network": "yolov3_tiny", "width": 0.03, "anchors": "8x8,16x16", "steps": 1}
 BRIEF |= {"minutes": None, "image_size": 64, "object_size": 0, "precision": "float32"}
 BRIEF |= {"litert": False, "overridden": {"network": ""}}
 BRIEF |= dict.fromkeys(("dense1", "dense2", "fourth_scale", "residual_heads"), False)
-SERVER = "http://localhost:8501/v1/models/demo"
+SERVER = "http://localhost:8501/v1/models/port"
 
 
 def blocks(language):
@@ -91,7 +91,7 @@ def test_the_commands_and_examples_run(shapes, tmp_path, monkeypatch):
             continue
         ran.add(name := line[2].removeprefix("yolo_rs."))
         if f"--model={SERVER}" in line:
-            with serving(tf.saved_model.load("served/demo/1").signatures) as address:
+            with serving(tf.saved_model.load("served/port/1").signatures) as address:
                 assert command(name, *(word.replace(SERVER, address) for word in line[3:])) == 0
         else:
             assert command(name, *line[3:]) == 0, line

@@ -54,7 +54,7 @@ def _write_data(dataset: Dataset, count: int, folder: Path) -> Path:
         record = dataset.records[i * 23 % len(dataset.records)]
         (folder / f"{i}.jpg").symlink_to(record.image)
         for box, index in zip(record.boxes.tolist(), record.classes, strict=True):
-            cells = f"{i}.jpg", SHIPPED.classes[index % 4], *box, "train" if i % 3 else "val"
+            cells = f"{i}.jpg", SHIPPED.classes[index], *box, "train" if i % 3 else "val"
             lines.append(",".join(map(str, cells)))
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder

@@ -133,7 +133,10 @@ def files(config: Flags) -> None:
             for name in names
         }
         for model in config.model:
-            sides[model] = functools.partial(yolo_rs.load(model), copies)
+            sides[model] = functools.partial(detector := yolo_rs.load(model), copies)
+            if detector.spec.imagery.finds_scale:
+                whole = yolo_rs.load(model, whole=True)
+                sides[f"{model}, --whole"] = functools.partial(whole, copies)
         print(f"{len(images)} images")
         compare(sides, rounds=2)
 

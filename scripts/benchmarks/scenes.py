@@ -5,17 +5,21 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import rasterio
+import shapely
 from rasterio.windows import Window
 
 import yolo_rs
 from benchmarks.timing import Flags, compare, measure, peer
-from yolo_rs.datasets import Record, load_dataset
+from yolo_rs.datasets import Record, load_dataset, regions
+from yolo_rs.datasets.record import class_indices
 from yolo_rs.evaluation.scoring import by_name, score_model
 from yolo_rs.geometry import Array
 from yolo_rs.geometry.upright import intersection
 from yolo_rs.imagery import photos
+from yolo_rs.imagery.image import resize
 from yolo_rs.inference import merging
 from yolo_rs.inference.tiling import Grid
 
@@ -65,9 +69,47 @@ def mosaic(config: Flags) -> None:
             ):
                 scores = score_model(yolo_rs.load(model), records, "")
                 by_class = ", ".join(
-                    f"{100 * row['ap50']:.1f}" for row in scores["classes"].values()
+                    f"{100 * row['ap50']:.1f}"
+                    for row in scores["classes"].values()
+                    if row["targets"]
                 )
                 print(f"{model}, {name}: mAP50 {100 * scores['map50']:.1f} ({by_class})")
+
+
+def _changed(val: list[Record], folder: Path, factor: float, chip: int) -> list[Record]:
+    """The images resampled by `factor`, and with `chip` cut into squares of that side."""
+    records: list[Record] = []
+    for record in val:
+        size = np.round(np.multiply(record.size, factor)).astype(int)
+        pixels = resize(photos.read(record.image), *size.tolist())
+        whole = dataclasses.replace(record, size=(*size.tolist(),), boxes=record.boxes * factor)
+        side = np.array([chip] * 2) if chip else size
+        for corner in np.ndindex(*size // side):
+            x1, y1, x2, y2 = window = np.tile(corner * side, 2) + [0, 0, *side]
+            part = regions.narrow(whole, shapely.box(*window))
+            assert part
+            path = folder / f"{len(records)}.bmp"
+            cv2.imwrite(str(path), pixels[y1:y2, x1:x2, ::-1])
+            moved: dict[str, Any] = {"size": (*side.tolist(),), "boxes": part.boxes - [x1, y1] * 2}
+            records.append(dataclasses.replace(part, image=str(path), cutout=None, **moved))
+    return records
+
+
+def scales(config: Flags) -> None:
+    """mAP with --scale=auto beside fixed scales, on the validation images at other sizes."""
+    model, val = config.model[0], shuffled_val(config)
+    spec = yolo_rs.load(model).spec
+    scored = [spec.classes[i] for i in np.unique(np.concatenate([r.classes for r in val]))]
+    cases = {"enlarged twice": (2, 0), "halved": (0.5, 0), "in chips of 256 px": (1, 256)}
+    for name, (factor, chip) in cases.items():
+        with tempfile.TemporaryDirectory() as folder:
+            records = _changed(sorted(val, key=lambda r: r.name), Path(folder), factor, chip)
+            fixed = (round((spec.imagery.scale or 1) / factor * 2**i, 3) for i in (-0.5, 0, 0.5, 1))
+            for scale in ("auto", *fixed):
+                detector = yolo_rs.load(model, scale=scale, classes=scored)
+                mapping = np.array(class_indices(spec.classes, detector.classes))
+                scores = score_model(detector, [r.with_classes(mapping) for r in records], "")
+                print(f"{name}, --scale={scale}: mAP50 {100 * scores['map50']:.1f}", flush=True)
 
 
 def scene(config: Flags) -> None:

@@ -67,7 +67,9 @@ CASES: dict[str, Change] = {
 
 def stretch(config: Flags) -> None:
     """mAP50 on the validation images made deep, with cloud, a collar or even ground."""
-    plain, deep_model = (yolo_rs.load(config.model[0], stretch=s) for s in ("auto", "robust"))
+    plain, deep_model = (
+        yolo_rs.load(config.model[0], stretch=name, whole=True) for name in ("auto", "robust")
+    )
     dataset = load_dataset(config)
     val = by_name(dataset, dataset.splits[config.val_split or "val"], plain.classes)
     for name, change in CASES.items():

@@ -9,7 +9,7 @@ import numpy as np
 from yolo_rs.datasets import text
 from yolo_rs.datasets.file_index import Folder
 from yolo_rs.datasets.matching import split_in, stem
-from yolo_rs.datasets.record import CROWD, NORMAL, Entry, Label, Listing
+from yolo_rs.datasets.record import CROWD, DIFFICULT, NORMAL, Entry, Label, Listing
 from yolo_rs.errors import UserError
 
 
@@ -41,7 +41,11 @@ def _around_mask(encoded: dict[str, Any]) -> list[float]:
 
 def label_of(item: dict[str, Any], name: str) -> Label:
     """From one annotation or result."""
-    kind, drawn = CROWD if int(item.get("iscrowd") or 0) else NORMAL, item.get("segmentation")
+    kind, drawn = (
+        DIFFICULT if text.is_true(item.get("ignore")) else NORMAL,
+        item.get("segmentation"),
+    )
+    kind = CROWD if int(item.get("iscrowd") or 0) else kind
     area = float(item.get("area") or math.nan)
     polygon = None
     if drawn and isinstance(drawn, list):  # An object's parts, or without brackets its only one.
