@@ -67,8 +67,8 @@ class Source:
         return (self._picture(record, gain) for record in records)
 
     def enlarged(self, random: np.random.Generator) -> Iterator[Picture]:
-        """One chip of every second image, most often round an object."""
-        for record in self.train[::2]:
+        """One chip of every sixth image, most often round an object."""
+        for record in self.train[::6]:
             size = np.array(record.size)
             side = np.minimum(round(CHIP * size.max() / self._side / ENLARGED), size)
             centre = random.random(2) * size
@@ -101,7 +101,8 @@ def sheets(pictures: list[Picture], across: int, name: str) -> Iterator[Picture]
 def _shrunk(pictures: list[Picture]) -> Iterator[Picture]:
     for sheet in sheets(pictures, SHRUNK, "shrunk"):
         size = np.sqrt(upright.sides(sheet.boxes).prod(axis=1))
-        yield sheet._replace(ignored=sheet.ignored | (size < 14))
+        is_unclear = (size < 14) | (sheet.labels == "overpass")
+        yield sheet._replace(ignored=sheet.ignored | is_unclear)
 
 
 def _emptied(pictures: Iterable[Picture]) -> Iterator[Picture]:
@@ -134,10 +135,14 @@ def write(root: Path, output: Path) -> None:
     squares = [_square(picture) for own in wholes.values() for picture in own]
     orders = [[squares[i] for i in random.permutation(len(squares))] for _ in range(3)]
     far = (s for i, order in enumerate(orders) for s in sheets(order, FAR, f"far{i}"))
-    full = [
-        *wholes[nwpu], *dior.whole(dior.train), *dior.whole(dior.train, 0.5), *_emptied(far),
-    ]  # fmt: skip
-    partial = [*wholes[rsod], *rsod.enlarged(random), *nwpu.enlarged(random), *_shrunk(orders[0])]
+    small = dior.whole(dior.train, CHIP / SIDES["dior_sample"])
+    full = [*wholes[nwpu], *dior.whole(dior.train), *small, *_emptied(far)]
+    partial = [
+        *wholes[rsod],
+        *rsod.enlarged(random),
+        *nwpu.enlarged(random),
+        *_shrunk(orders[0][::3]),
+    ]
     marina = [*dota.whole(dota.train), *dota.whole(dota.train, 0.6)]
 
     def labelled(classes: tuple[str, ...], pictures: Iterable[Picture]) -> Iterator[Picture]:

@@ -226,6 +226,14 @@ def test_coco_names_decide(tmp_path):
     assert dataset.classes == ("car", "ship") and dataset.splits["val"][0].kinds.tolist() == [CROWD]
 
 
+def test_cocos_ignore_means_difficult(tmp_path):
+    picture(tmp_path / "a.jpg")
+    content = json.loads(coco(2))
+    content["annotations"][0]["ignore"] = 1
+    dataset = load_dataset(write(tmp_path / "labels.json", json.dumps(content)))
+    assert dataset.records[0].kinds.tolist() == [DIFFICULT]
+
+
 def test_a_coco_annotation_without_its_image_is_named(tmp_path):
     with pytest.raises(UserError, match="annotation 1.*8"):
         load_dataset(write(tmp_path / "labels.json", coco(2, image_id=8)))

@@ -1,12 +1,18 @@
 """The script for the papers' tables. One finished run stands in for each preset's training."""
 
+import itertools
 import shutil
 
 import pytest
 import tables
 from paper_figures import TABLES
 
-from yolo_rs.config import presets
+from yolo_rs.backend import keras
+from yolo_rs.config import load_config, presets
+from yolo_rs.networks import build
+from yolo_rs.pipeline.batches import batches
+from yolo_rs.training.job_plan import prepare
+from yolo_rs.training.step import TrainStep
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -33,3 +39,19 @@ def test_every_table_is_written_beside_the_papers_figures(
     for column, cell, paper in zip(table.columns, cells, table.rows[last], strict=True):
         assert f"({paper:g})" in cell
         assert column not in ("mAP50", "recall", "large") or float(cell.split()[0]) > 95
+
+
+# The tables in docs/results.md took hours to train, and hold for as long as these losses do. If a
+# change moves them, train that preset's table again or take it out of the docs.
+LOSSES = {"rsod_dense": [20.517, 19.965, 20.985], "nwpu_repdarknet": [112.71, 71.369, 73.695]}
+
+
+@pytest.mark.parametrize("preset", LOSSES)
+def test_the_long_runs_are_of_todays_recipes(preset, shapes, tmp_path):
+    small = {"width": 0.125, "image_size": 128, "batch_size": 4, "precision": "float32"}
+    job = prepare(load_config(preset, data=shapes, workdir=tmp_path, **small))
+    keras.utils.set_random_seed(0)
+    update = TrainStep(build.for_training(job.spec, job.config, "float32"), job.config)
+    steps = itertools.islice(batches(job.samples, job.config), 3)
+    losses = [update(images, targets, 1e-5)["loss/total"] for images, targets in steps]
+    assert losses == pytest.approx(LOSSES[preset], rel=5e-3), losses

@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from yolo_rs import console, files, runs
 from yolo_rs.backend import keras, tf
-from yolo_rs.exporting import ranges, verify, versions
+from yolo_rs.exporting import equalising, ranges, verify, versions
 from yolo_rs.geometry import Array
 from yolo_rs.networks import build, folding, weights
 from yolo_rs.networks.layers import Mish, OutputConv
@@ -28,8 +28,12 @@ def _kept_in_float(network: keras.Model) -> re.Pattern[str]:
     return re.compile("|".join([*names, f"{build.DECODING_SCOPE}/", "Call"]))
 
 
-def _converter(network: keras.Model, spec: ModelSpec) -> tf.lite.TFLiteConverter:
+def _converter(
+    network: keras.Model, spec: ModelSpec, samples: list[Array] | None
+) -> tf.lite.TFLiteConverter:
     folded, size = folding.for_export(network), spec.image_size
+    if samples:
+        equalising.equalise(folded, samples)
 
     def candidates(images: tf.Tensor) -> dict[str, tf.Tensor]:
         return dict(zip(("boxes", "scores"), build.candidates(folded, spec, images), strict=True))
@@ -53,7 +57,7 @@ def convert(
 
     quiet = console.without_native_logs(), contextlib.redirect_stdout(io.StringIO())
     with quiet[0], quiet[1], warnings.catch_warnings(action="ignore"):
-        converter = _converter(network, spec)
+        converter = _converter(network, spec, samples)
         if not samples:
             return converter.convert()
         converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -7,6 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from yolo_rs import backend
+from yolo_rs.geometry import Array
 from yolo_rs.networks.blocks import batch_norms, convolutions
 from yolo_rs.networks.layers import Mish, OutputConv, Tensor
 
@@ -34,6 +35,14 @@ class FoldedConv(layers.Layer):
             # A depthwise kernel's last two axes together are its output channels.
             kernel, bias = kernel * gain.reshape(-1, kernel.shape[-1]), beta + (bias - mean) * gain
         self.kernel, self.bias = (w.astype(self.compute_dtype) for w in (kernel, bias))
+
+    def scale_inputs(self, gain: Array) -> None:
+        self.kernel = self.kernel * gain[:, None].astype(self.compute_dtype)
+
+    def scale_outputs(self, gain: Array) -> None:
+        gain = gain.astype(self.compute_dtype)
+        self.kernel = self.kernel * gain.reshape(-1, self.kernel.shape[-1])
+        self.bias = self.bias * gain
 
     def call(self, x: Tensor) -> Tensor:
         return self.convolve(x, self.kernel, **self.geometry) + self.bias
