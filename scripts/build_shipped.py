@@ -79,9 +79,9 @@ def pack(source: runs.Run, settings: Config, root: Path) -> None:
             finds_scale=True,
         )
         checksums = {path.name: runs.checksum(path) for path in (run.best_weights, run.litert)}
-        spec = dataclasses.replace(
-            spec, imagery=imagery, object_sizes=job.spec.object_sizes, checksums=checksums
-        )
+        longest = tuple(shipped_data.LONGEST_M[name] for name in spec.classes)
+        spec = dataclasses.replace(spec, object_sizes=job.spec.object_sizes, longest_m=longest)
+        spec = dataclasses.replace(spec, imagery=imagery, checksums=checksums)
         files.write_text(run.info_file, runs.as_json(spec, config))
         spec = dataclasses.replace(spec, thresholds=_thresholds(run.folder, sources))
         files.write_text(run.info_file, runs.as_json(spec, config))

@@ -19,10 +19,13 @@ from yolo_rs.geometry import upright
 from yolo_rs.geometry.letterbox import PAD_VALUE
 from yolo_rs.imagery.image import resize
 
-CLASSES = (
-    "aircraft", "oiltank", "overpass", "playground", "ship", "vehicle", "harbor", "bridge",
-    "tennis_court", "basketball_court", "baseball_diamond",
-)  # fmt: skip
+# Each class, with about how long a very large one is, in metres.
+LONGEST_M = {
+    "aircraft": 90, "oiltank": 120, "overpass": 1000, "playground": 250, "ship": 400,
+    "vehicle": 25, "harbor": 1000, "bridge": 2000, "tennis_court": 40, "basketball_court": 35,
+    "baseball_diamond": 150,
+}  # fmt: skip
+CLASSES = tuple(LONGEST_M)
 RENAME = (
     "airplane=aircraft", "storage tank=oiltank", "ground track field=playground",
     "baseballfield=baseball_diamond",

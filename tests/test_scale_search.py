@@ -30,9 +30,9 @@ class Choosy(blobs.BlobRunner):
         return results
 
 
-def choosy(finds_scale=False, **viewing):
+def choosy(finds_scale=False, longest_m=(), **viewing):
     spec = blobs.detector(Imagery(1.0, 0, finds_scale=finds_scale)).spec
-    spec = dataclasses.replace(spec, object_sizes=((14, 20), (14, 20)))
+    spec = dataclasses.replace(spec, object_sizes=((14, 20), (14, 20)), longest_m=longest_m)
     return Detector(Choosy(), spec, ViewOptions(**viewing))
 
 
@@ -112,6 +112,20 @@ def test_a_map_has_the_objects_of_every_scale_once(detect, tmp_path):
     assert detect(scene, output=output) == 0
     labels = pyogrio.read_dataframe(output, layer="detections").label
     assert labels.value_counts().to_dict() == {"red": len(SMALL), "=green": len(LARGE)}
+
+
+@pytest.mark.parametrize(("longest_m", "labels"), [((3, 30), {"=green"}), ((3, 3), set())])
+def test_what_is_too_small_for_a_scenes_resolution_is_not_looked_for(
+    longest_m, labels, monkeypatch, tmp_path, capsys
+):
+    scene, output = geotiff(tmp_path / "a.tif", MIXED), tmp_path / "found.gpkg"
+    monkeypatch.setattr(loading, "load", lambda *_: choosy(True, longest_m))
+    assert command("detect", scene, output=output) == 0
+    assert {*pyogrio.read_dataframe(output, layer="detections").label} == labels
+    assert "At 0.5 m a pixel, these are too small to see" in capsys.readouterr().err
+    assert {*choosy(True, longest_m)(scene).labels} == labels
+    assert {*choosy(True, longest_m)([scene, MIXED])[1].labels} == {"red", "=green"}
+    assert "red" in choosy(True, longest_m, scale=3)(scene).labels
 
 
 def test_classes_keeps_just_those_rows_and_a_bad_file_spoils_nothing(detect, tmp_path):

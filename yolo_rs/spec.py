@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 DEFAULT_SCORE = 0.25
 
 # What a model may have for each class, or else lacks.
-_BY_CLASS = ("thresholds", "object_sizes")
+_BY_CLASS = ("thresholds", "object_sizes", "longest_m")
 
 Anchors: TypeAlias = tuple[tuple[float, float], ...]
 
@@ -81,6 +81,8 @@ class ModelSpec:
     thresholds: tuple[float, ...] = ()
     # For each class, in input pixels: the side of a square as large as a small and a large object.
     object_sizes: tuple[tuple[float, float], ...] = ()
+    # For each class of a model that is for any imagery: how long a very large one is, in metres.
+    longest_m: tuple[float, ...] = ()
     radius: str = ""  # Of a point model: how near a hit is, as --radius writes it.
     # The CRC-32 of files in the model's folder. A run's weights hold their own.
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -136,6 +138,6 @@ class ModelSpec:
         fields |= {"head": Head(**head), "imagery": Imagery(**stored["imagery"])}
         fields |= {"classes": tuple(stored["classes"]), "bands": tuple(map(int, stored["bands"]))}
         fields |= {"image_size": int(stored["image_size"]), "nms_iou": float(stored["nms_iou"])}
-        fields |= {"thresholds": tuple(map(float, stored["thresholds"]))}
+        fields |= {name: tuple(map(float, stored[name])) for name in ("thresholds", "longest_m")}
         fields |= {"object_sizes": tuple((float(a), float(b)) for a, b in stored["object_sizes"])}
         return cls(**fields)

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from yolo_rs.imagery.geography import Georeference
 
 COLOURS = (
-    "#ffd400", "#00e5ff", "#ff4fa3", "#7dff4f", "#ff8c1a",
-    "#b48cff", "#ffffff", "#ff5c5c", "#4fa3ff", "#2ee6a8",
+    "#ffd400", "#00e5ff", "#ff4fa3", "#7dff4f", "#ff8c1a", "#b48cff",
+    "#ffffff", "#ff5c5c", "#4fa3ff", "#2ee6a8", "#ff66ff", "#d9b38c",
 )  # fmt: skip
 # Past this many boxes, captions would hide what they name.
 MAX_CAPTIONS = 40

@@ -58,6 +58,8 @@ class Sample:
         subjects = [*filter(None, map(_measure, self._spread(MOST_TILES)))]
         known = [subject.resolution for subject in subjects if subject.resolution]
         self.resolution = float(np.median(known)) if known else None
+        # In metres a pixel. An image without a georeference may be of any fineness.
+        self.finest = min((subject.resolution or 0.0 for subject in subjects), default=0.0)
         self.longest = float(np.median([s.longest for s in subjects] or [spec.image_size]))
         self.usual = spec.imagery.scale or 1.0
         if self.resolution and spec.imagery.resolution:

@@ -33,6 +33,8 @@ TOO_SMALL, TOO_LARGE = 0.5, 0.8
 COST = 0.03
 # A class gets its own pass with this many votes, if the shared scale would lose this share of them.
 ENOUGH_VOTES, MAY_LOSE = 1.0, 0.3
+# A class is not looked for in imagery so coarse that its longest objects span fewer pixels.
+FEWEST_PIXELS = 8
 # An image is shrunk whole, and not tiled, if that shows it at most this much too small.
 NEARLY_FITS = 1.2
 
@@ -95,7 +97,16 @@ def find(
 ) -> list[Pass]:
     """The passes that the `kept` classes need. The other classes still help to tell the scale."""
     sample, size, passes = Sample(spec, bands, images), spec.image_size, list[Pass]()
+    unseen = [i for i, m in enumerate(spec.longest_m) if m < FEWEST_PIXELS * sample.finest]
+    if names := ", ".join(spec.classes[i] for i in kept if i in unseen):
+        console.say(
+            f"At {sample.finest:.3g} m a pixel, these are too small to see and are not looked for: "
+            f"{names}. --scale overrides that."
+        )
+    if not (kept := [i for i in kept if i not in unseen]):
+        return [Pass(sample.imagery_at(min(1, size / sample.longest)), [])]
     seen = sample.look(runner, LEAST_SCORE)
+    seen = Sightings(*(column[~np.isin(seen.classes, unseen)] for column in seen))
     for scale, classes in choose(seen, spec, sample.usual).items():
         lengths = seen.lengths[np.isin(seen.classes, classes)] * scale
         imagery = dataclasses.replace(
