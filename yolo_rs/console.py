@@ -1,18 +1,18 @@
 """What commands show: progress on standard error, results on standard output."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from rich.console import Console
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
 
-# Without markup, a class or file named [bold] stays text.
-progress_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 # Two threads at once would each restore what the other had redirected.
 _redirecting = threading.RLock()
 
@@ -28,7 +28,25 @@ class Table(NamedTuple):
 
 def say(message: str) -> None:
     # A file's name may hold bytes that are not UTF-8.
-    progress_console.print(message.encode(errors="backslashreplace").decode())
+    print(message.encode(errors="backslashreplace").decode(), file=sys.stderr, flush=True)
+
+
+def _rich_console(**options: Any) -> "Console":
+    """Without markup, so that a class or file named [bold] stays text."""
+    from rich.console import Console  # It would be a tenth of a short command.
+
+    return Console(markup=False, highlight=False, emoji=False, **options)
+
+
+def has_bars() -> bool:
+    """Whether standard error is a terminal. A bar puts its own stream in place of sys.stderr."""
+    return os.isatty(2)
+
+
+@functools.cache
+def for_bars() -> "Console":
+    """Bars share it, so that one can stand within another. What is said meanwhile goes above."""
+    return _rich_console(stderr=True, soft_wrap=True)
 
 
 @contextlib.contextmanager
@@ -57,7 +75,7 @@ def show(table: Table) -> None:
     for row in table.rows:
         drawn.add_row(*row)
     width = None if sys.stdout.isatty() else 200
-    Console(markup=False, highlight=False, emoji=False, width=width).print(drawn)
+    _rich_console(width=width).print(drawn)
 
 
 @contextlib.contextmanager
@@ -66,12 +84,12 @@ def bar(total: int, text: str) -> Iterator[Callable[..., None]]:
 
     Call what it yields with the count done, and perhaps a new text.
     """
-    if not progress_console.is_terminal:
+    if not has_bars():
         yield lambda *_: None
         return
     import rich.progress
 
-    options: dict[str, Any] = {"console": progress_console, "redirect_stdout": False}
+    options: dict[str, Any] = {"console": for_bars(), "redirect_stdout": False}
     with rich.progress.Progress(transient=True, refresh_per_second=4, **options) as progress:
         task = progress.add_task(text, total=total)
         yield lambda done, text=text: progress.update(task, completed=done, description=text)

@@ -3,8 +3,12 @@
 import contextlib
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 _allowed: list[int] = []
 
@@ -22,6 +26,14 @@ def use_at_most(count: int) -> None:
     cv2.setNumThreads(count)
     for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
         os.environ[name] = str(count)
+
+
+def meanwhile(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """Starts the work on another thread."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work, *arguments)
+    pool.shutdown(wait=False)
+    return future
 
 
 def memory() -> int | None:

@@ -3,16 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+from yolo_rs import machine
 from yolo_rs.config import format_anchors
 from yolo_rs.datasets import Dataset, kmeans, summary
 from yolo_rs.datasets.auto_settings import Plan
-from yolo_rs.evaluation import pictures, plots
+from yolo_rs.evaluation import pictures
 from yolo_rs.evaluation.page import Page, require_replaceable
 from yolo_rs.geometry import Array
 
 
 def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any]) -> None:
     require_replaceable(folder, ("summary.json", "classes.png", "sizes.png", "samples.jpg"))
+    samples = None
+    if "labels_only" not in found["notes"]:
+        samples = machine.meanwhile(pictures.labelled, dataset.records, dataset.classes)
+    from yolo_rs.evaluation import plots  # Matplotlib is slow to import.
+
     page = Page(folder, f"The data in {Path(dataset.root).name}")
     page.figures("summary.json", found)
     for line in summary.sentences(found | {"notes": {}}):
@@ -25,16 +31,13 @@ def write_check(folder: Path, dataset: Dataset, plan: Plan, found: dict[str, Any
         kmeans.target_sizes(plan.shown(dataset.records), size), summary.TOO_SMALL
     )
     page.plot(f"Box sizes at an input of {size} px", "sizes.png", sizes)
-    samples = (
-        None
-        if "labels_only" in found["notes"]
-        else pictures.labelled(dataset.records, dataset.classes)
-    )
-    page.picture("Samples", "samples.jpg", samples)
+    page.picture("Samples", "samples.jpg", samples.result() if samples else None)
     page.write()
 
 
 def write_anchors(folder: Path, sizes: Array, anchors: Array, averages: dict[int, float]) -> None:
+    from yolo_rs.evaluation import plots
+
     stored = {"anchors": anchors.tolist(), "average_iou": averages[len(anchors)]}
     require_replaceable(folder, ("anchors.json", "iou_by_k.png", "anchors.png"))
     page = Page(folder, "Anchors")

@@ -74,8 +74,11 @@ class Page:
 
     def plot(self, title: str, name: str, figure: "Figure") -> None:
         with receipts.writing(self._folder / name) as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(file, format="png", dpi=100)
+            warnings.filterwarnings("ignore", "Glyph .* missing|Tight layout not applied")
+            # Laid out once. An engine would measure every label again for each draw.
+            figure.tight_layout()
+            figure.set_layout_engine(None)
+            figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 1})
         self._image(title, name)
 
     def figures(self, name: str, value: object) -> None:

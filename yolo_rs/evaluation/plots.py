@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from yolo_rs.evaluation import metrics
 from yolo_rs.geometry import Array
@@ -15,12 +15,17 @@ from yolo_rs.geometry.upright import SIZE_NAMES
 
 
 def _axes(x: str, y: str, size: tuple[float, float] = (7, 4.2), **more: Any) -> tuple[Figure, Axes]:
-    figure = Figure(size, layout="constrained")
+    figure = Figure(size)
     axes = figure.add_subplot(xlabel=x, ylabel=y, **more)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.set_axisbelow(True)
     return figure, axes
+
+
+def _legend_above(axes: Axes, *others: Axes) -> None:
+    shown = [item for own in (*others, axes) for item in own.get_legend_handles_labels()[0]]
+    axes.legend(handles=shown, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
 def plain_numbers(axis: Axis) -> None:
@@ -29,7 +34,7 @@ def plain_numbers(axis: Axis) -> None:
     steps = range(1, 10) if high < 4 * low else (1, 2, 5) if high < 1000 * low else (1,)
     axis.set_major_locator(LogLocator(subs=tuple(steps)))
     axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter("")
+    axis.set_minor_locator(NullLocator())
 
 
 def _literal(names: Sequence[str]) -> list[str]:
@@ -47,7 +52,8 @@ def precision_recall(matches: metrics.Matches, names: Sequence[str]) -> Figure:
             style = f"C{i % 10}" + ("-", "--", ":")[i // 10 % 3]
             axes.plot(*curve, style, label=f"{name}  {100 * ap:.1f}")
     if 0 < len(axes.lines) <= 40:
-        figure.legend(loc="outside right upper", title="AP50", ncols=1 + len(axes.lines) // 21)
+        columns = 1 + len(axes.lines) // 21
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title="AP50", ncols=columns)
     return figure
 
 
@@ -84,7 +90,7 @@ def training(history: list[dict[str, float]]) -> Figure:
     scored = [h for h in history if "map50" in h]
     for key, label in (("map50", "mAP50"), ("map75", "mAP75")):
         right.plot([h["step"] for h in scored], [h[key] for h in scored], "o-", label=label)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    _legend_above(right, axes)
     return figure
 
 
@@ -98,7 +104,7 @@ def boxes_by_class(summary: dict[str, Any]) -> Figure:
         left += counts
     axes.set_yticks(range(len(names)), _literal(names))
     axes.invert_yaxis()
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    _legend_above(axes)
     return figure
 
 
@@ -113,7 +119,7 @@ def box_sizes(sizes: Array, too_small: float, anchors: Array | None = None) -> F
         axes.plot(anchors[:, 0], anchors[:, 1], "X", color="tab:red", label="anchors")
     plain_numbers(axes.xaxis)
     plain_numbers(axes.yaxis)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    _legend_above(axes)
     return figure
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from yolo_rs import machine
 from yolo_rs.console import Table, counted, percent
 from yolo_rs.datasets.record import Record
 from yolo_rs.evaluation import comparison, metrics, pictures, review
 from yolo_rs.evaluation.page import Page
+from yolo_rs.geometry import Array
 from yolo_rs.inference.detections import Detections
 
 FILES = (
@@ -80,9 +82,15 @@ def write(
     matches: metrics.Matches,
     history: list[dict[str, float]] | None,
 ) -> None:
+    names, score = tuple(scores["classes"]), tuple(c["score"] for c in scores["classes"].values())
+
+    def draw() -> tuple[Array | None, ...]:
+        samples = pictures.beside_truth(records, detections, names, 8, 400, score)
+        return samples, *pictures.mistakes(records, matches, names, score, scores["iou"])
+
+    sheets = machine.meanwhile(draw) if all(record.image for record in records) else None
     from yolo_rs.evaluation import plots  # Matplotlib is slow to import.
 
-    names, score = tuple(scores["classes"]), tuple(c["score"] for c in scores["classes"].values())
     page = Page(folder, scores["title"])
     page.figures("metrics.json", scores)
     page.text(
@@ -99,10 +107,9 @@ def write(
     page.plot("F1 by score", "f1.png", plots.f1_by_score(matches, scores["iou"]))
     matrix = plots.confusion(np.array(scores["confusion"]), names)
     page.plot(f"Confusion {_at_score(scores)}", "confusion.png", matrix)
-    if all(record.image for record in records):
-        samples = pictures.beside_truth(records, detections, names, 8, 400, score)
+    if sheets:
+        samples, misses, alarms = sheets.result()
         page.picture("Truth and detections", "samples.jpg", samples)
-        misses, alarms = pictures.mistakes(records, matches, names, score, scores["iou"])
         page.picture("The worst misses, with the score each reached", "misses.jpg", misses)
         page.picture("The most confident false alarms", "false_alarms.jpg", alarms)
     listed = scores["suspects"]

@@ -51,6 +51,6 @@ class Progress:
         scenes = f"{self._scenes - len(self._open):,} of {console.counted(self._scenes, 'scene')}"
         text = f"{scenes}, {ground}{console.duration(left)} left"
         self._reached(self._tiles_done, text)
-        if now > self._next_line and not console.progress_console.is_terminal:
+        if now > self._next_line and not console.has_bars():
             console.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}.")
             self._next_line = now + BETWEEN_LINES

@@ -15,10 +15,10 @@ class Progress:
             rich.progress.BarColumn(bar_width=16),
             rich.progress.TaskProgressColumn(),
             rich.progress.TextColumn("{task.description}", markup=False),
-            console=console.progress_console,
+            console=console.for_bars(),
             refresh_per_second=2,
             redirect_stdout=False,
-            disable=not console.progress_console.is_terminal,
+            disable=not console.has_bars(),
         )
         self._task = self._bar.add_task("compiling the first step", total=1)
         self._logged = -float("inf")
