@@ -19,8 +19,9 @@ from yolo_rs.datasets import Dataset, load_dataset
 from yolo_rs.datasets.record import Record
 from yolo_rs.imagery import drawing, photos
 
-SIZES = {"20 images": 20, "NWPU's 487": 487, "4,870 images": 4870}
+SIZES = {"20 images": 20, "200 images": 200, "2,000 images": 2000}
 SHIPPED = runs.Run(runs.SHIPPED_RUN).spec()
+FIXED = f"--scale={SHIPPED.imagery.scale:.3g}"  # The floor's scale, without a search.
 # The first progress line follows the second step.
 FIRST_STEP = "  step "
 
@@ -91,12 +92,14 @@ def commands(_: Flags) -> None:
         _row("`describe`", _timed("describe"), "flags")
         for kind, image in _write_images(dataset, folder).items():
             _row(f"`detect`, {kind}", _timed("detect", image), *detect, image)
+            _row(f"`detect {FIXED}`, {kind}", _timed("detect", FIXED, image), *detect, image)
         for kind, count in SIZES.items():
             data = _write_data(dataset, count, folder / str(count))
             given, report = f"--data={data}", f"--output={folder}/report"
             _row(f"`detect`, {kind}", _timed("detect", data), *detect, data)
-            scored = _timed("evaluate", given, "--split=all", report)
-            _row(f"`evaluate --output`, {kind}", scored, *detect, data)
+            _row(f"`detect --whole`, {kind}", _timed("detect", "--whole", data), *detect, data)
+            scored = _timed("evaluate", given, "--split=all", "--whole", report)
+            _row(f"`evaluate --whole --output`, {kind}", scored, *detect, data)
             _row(f"`check`, {kind}", _timed("check", given), "decode", data)
             _row(f"`check --output`, {kind}", _timed("check", given, report), "decode", data)
             _row(f"`anchors`, {kind}", _timed("anchors", given), "decode", data)
@@ -112,6 +115,7 @@ def heavy(_: Flags) -> None:
             "`describe --config=rsod_dense`": ("describe", "--config=rsod_dense"),
             "`export`": ("export", f"--output={folder}/served"),
             "`export --format=litert`": ("export", "--format=litert", f"--output={folder}/lite"),
+            "`export --format=onnx`": ("export", "--format=onnx", f"--output={folder}/onnx"),
             "`export --int8`, 20 images": (
                 "export", "--int8", f"--data={data['20 images']}", f"--output={folder}/lite"
             ),
@@ -121,7 +125,7 @@ def heavy(_: Flags) -> None:
         for kind, line in lines.items():
             _row(kind, measure(*line), "keras")
         starts = {f"`fast`, {kind}": f"--data={path}" for kind, path in data.items()}
-        starts |= {f"`{preset}`": f"--config={preset}" for preset in ("demo", "rsod_dense")}
+        starts |= {"`demo`": "--config=demo"}
         for i, (kind, flag) in enumerate(starts.items()):
             started = measure("train", flag, f"--workdir={folder}/run{i}", until=FIRST_STEP)
             _row(f"The first two steps of {kind}", started, "keras")
@@ -138,4 +142,6 @@ def calls(_: Flags) -> None:
         for kind, path in images.items():
             ours = f"yolo_rs, which finds {len(detector(path)):,}"
             sides = {kind: functools.partial(bare, str(path))}
-            compare({**sides, ours: functools.partial(detector, path)}, rounds=9)
+            sides[ours] = functools.partial(detector, path)
+            sides["with its scale known"] = functools.partial(detector.for_imagery([path]), path)
+            compare(sides, rounds=5)
