@@ -1,8 +1,9 @@
 """YOLO_RS_DATA=data python scripts/build_shipped.py [--output=runs/shipped] [any flag of train]
 
 Rebuilds the model in the package. It writes the training data to OUTPUT/data, trains the `shipped`
-preset in OUTPUT/run, and packs that: its weights in float16, an int8 copy, and thresholds from the
-validation images. A step that is done is skipped, so OUTPUT/run may come from train_jax.py.
+preset in OUTPUT/run, and goes on briefly with larger crops in OUTPUT/finish. It packs that: its
+weights in float16, an int8 copy, and thresholds from the validation images. A step that is done is
+skipped, so OUTPUT/run may come from train_jax.py.
 """
 
 import dataclasses
@@ -29,6 +30,14 @@ from yolo_rs.training.job_plan import prepare
 
 # Where nothing is searched, as in a served graph, it expects photographs of about this side.
 USUAL_SIDE = 1075
+# An overpass nearly fills the preset's crops, so they seldom show the roads beside one.
+FINISH: dict[str, Any] = {
+    "crop_size": 448,
+    "shift": 0.1,
+    "zoom": 1.3,
+    "learning_rate": 0.0005,
+    "steps": 700,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,10 +104,12 @@ def _main(given: dict[str, Any], _: list[str]) -> None:
     if not (output / "data").is_dir():
         with files.atomically(output / "data") as partial:
             shipped_data.write(root, partial)
-    run, data = runs.Run(output / "run"), sorted((output / "data").iterdir())
-    config = load_config("shipped", data=data, workdir=run.folder, **given)
-    if not run.history_file.exists():
-        train(config)
+    data = sorted((output / "data").iterdir())
+    for name, settings in (("run", given), ("finish", FINISH | {"init": output / "run"})):
+        run = runs.Run(output / name)
+        config = load_config("shipped", data=data, workdir=run.folder, **settings)
+        if not run.history_file.exists():
+            train(config)
     pack(run, config, root)
     print(runs.SHIPPED_RUN)
 

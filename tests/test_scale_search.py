@@ -13,8 +13,9 @@ from rasterio import Affine
 
 from yolo_rs import UserError
 from yolo_rs.config import ViewOptions
-from yolo_rs.inference import loading
+from yolo_rs.inference import loading, scale_search
 from yolo_rs.inference.detector import Detector
+from yolo_rs.inference.scale_sample import Sightings
 from yolo_rs.spec import Imagery
 
 
@@ -144,3 +145,11 @@ def test_mistakes_are_named(capsys):
         choosy(classes=("blue",))
     assert command("detect", "a.jpg", scale="best") == 2
     assert "a finite number, or auto" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("others", "passes"), [(5, 2), (200, 1)])
+def test_a_slow_scan_has_to_earn_its_time(others, passes):
+    sizes, classes = np.r_[[4.5] * 2, [16] * others], np.r_[0, 0, [1] * others]
+    ones, views = np.ones(len(sizes)), np.arange(len(sizes))
+    seen = Sightings(ones, sizes, sizes, ones, classes, views)
+    assert len(scale_search.choose(seen, choosy().spec, 1.0)) == passes

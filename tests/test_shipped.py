@@ -34,7 +34,9 @@ def test_detect_needs_no_model_and_no_tensorflow(tmp_path):
     assert done.stdout.startswith("image,label,score") and "Found nothing" in done.stderr
 
 
-@pytest.mark.parametrize(("data", "rename", "card"), [("rsod", (), 0.0), ("nwpu", NWPU_NAMES, 0.0)])
+@pytest.mark.parametrize(
+    ("data", "rename", "card"), [("rsod", (), 0.92), ("nwpu", NWPU_NAMES, 0.927)]
+)
 def test_it_scores_as_its_card_says(real, data, rename, card):
     assert evaluate(None, real(data), rename=rename)["map50"] == pytest.approx(card, abs=0.01)
 

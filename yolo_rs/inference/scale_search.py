@@ -28,11 +28,16 @@ LEAST_SCORE = 0.35
 # The votes for a class in one view count as at most this many sure ones, however crowded it is.
 MOST_VOTES = 3.0
 # An object suits a scale less the further it is from the sizes of training, in these octaves.
-TOO_SMALL, TOO_LARGE = 0.5, 0.8
+TOO_SMALL, TOO_LARGE = 0.35, 0.8
+# Objects under this many input pixels are found badly, even if training had many.
+LEAST_SIZE = 12
 # Each doubling of the scale takes four times as long, and has to gain this share of the votes.
 COST = 0.03
 # A class gets its own pass with this many votes, if the shared scale would lose this share of them.
-ENOUGH_VOTES, MAY_LOSE = 1.0, 0.3
+ENOUGH_VOTES, MAY_LOSE = 1.0, 0.5
+# It also has to gain this share of all the votes, for each time that the shared scan would fit
+# into its own. A few cars beside an airfield are not worth a scan that takes twenty times as long.
+PASS_COST = 0.005
 # A class is not looked for in imagery so coarse that its longest objects span fewer pixels.
 FEWEST_PIXELS = 8
 # An image is shrunk whole, and not tiled, if that shows it at most this much too small.
@@ -47,7 +52,8 @@ class Pass(NamedTuple):
 def _trained_sizes(spec: ModelSpec) -> Array:
     """[classes, small and large]. A model that does not store them has its anchors."""
     anchors = np.sqrt(np.prod(spec.head.anchors, axis=1))
-    return np.array(spec.object_sizes or [(anchors.min(), anchors.max())] * len(spec.classes))
+    sizes = spec.object_sizes or [(anchors.min(), anchors.max())] * len(spec.classes)
+    return np.maximum(sizes, LEAST_SIZE)
 
 
 def _weights(seen: Sightings) -> Array:
@@ -79,7 +85,9 @@ def choose(seen: Sightings, spec: ModelSpec, usual: float) -> dict[float, list[i
     while waiting:
         shared = best_for(waiting)
         is_ill = votes[:, shared] < (1 - MAY_LOSE) * votes.max(axis=1)
-        apart = [i for i in waiting if is_ill[i] and totals[i] >= ENOUGH_VOTES]
+        price = PASS_COST * totals.sum() * (scales / next(iter(passes), scales[shared])) ** 2
+        is_worth = (votes - votes[:, [shared]] >= price).any(axis=1) & (totals >= ENOUGH_VOTES)
+        apart = [i for i in waiting if is_ill[i] and is_worth[i]]
         if apart == waiting:  # It suits none of them, so the commonest decides alone.
             apart.remove(commonest := max(apart, key=lambda i: totals[i]))
             shared = best_for([commonest])
