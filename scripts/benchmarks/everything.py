@@ -12,7 +12,7 @@ import numpy as np
 
 import yolo_rs
 from benchmarks import floors
-from benchmarks.timing import Flags, compare, measure, measure_python
+from benchmarks.timing import Flags, Sides, compare, measure, measure_python
 from yolo_rs import machine, runs
 from yolo_rs.config import DataConfig
 from yolo_rs.datasets import Dataset, load_dataset
@@ -141,7 +141,7 @@ def calls(_: Flags) -> None:
         images = _write_images(load_dataset(DataConfig(dataset="nwpu")), Path(folder))
         for kind, path in images.items():
             ours = f"yolo_rs, which finds {len(detector(path)):,}"
-            sides = {kind: functools.partial(bare, str(path))}
+            sides: Sides = {kind: functools.partial(bare, str(path))}
             sides[ours] = functools.partial(detector, path)
             sides["with its scale known"] = functools.partial(detector.for_imagery([path]), path)
             compare(sides, rounds=5)
