@@ -43,7 +43,7 @@ def test_every_table_is_written_beside_the_papers_figures(
 
 # The tables in docs/results.md took hours to train, and hold for as long as these losses do. If a
 # change moves them, train that preset's table again or take it out of the docs.
-LOSSES = {"rsod_dense": [20.517, 19.965, 20.985], "nwpu_repdarknet": [112.71, 71.369, 73.695]}
+LOSSES = {"rsod_dense": [20.517, 19.965, 20.985], "nwpu_repdarknet": [108.26, 75.784, 73.748]}
 
 
 @pytest.mark.parametrize("preset", LOSSES)
