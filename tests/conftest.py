@@ -1,7 +1,9 @@
 import os
+import shutil
 from pathlib import Path
 
 import blobs
+import filelock
 import pytest
 from helpers import TINY, command, write_shapes
 from hypothesis import settings
@@ -33,17 +35,33 @@ def real():
 
 
 @pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    """Eight drawn images that are both the training and the validation split."""
-    return write_shapes(tmp_path_factory.mktemp("data") / "données 机场")
+def shared(tmp_path_factory, worker_id):
+    """Gives a folder that `fill` has filled, once for all of pytest's workers."""
+    own = tmp_path_factory.getbasetemp()
+    root = own if worker_id == "master" else own.parent
+
+    def folder(name, fill):
+        path, done = root / "shared" / name, root / f"{name}.done"
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(path, ignore_errors=True)  # What a worker that failed has left.
+                fill(path)
+                done.touch()
+        return path
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def fitted(shapes, tmp_path_factory):
+def shapes(shared):
+    """Eight drawn images that are both the training and the validation split."""
+    return shared("données 机场", write_shapes)
+
+
+@pytest.fixture(scope="session")
+def fitted(shapes, shared):
     """A run that has learnt `shapes`. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("runs") / "fitted"
-    train(data=shapes, workdir=folder, steps=500, **TINY)
-    return folder
+    return shared("fitted", lambda folder: train(data=shapes, workdir=folder, steps=500, **TINY))
 
 
 @pytest.fixture(scope="session")
@@ -56,11 +74,10 @@ def imagenet():
 
 
 @pytest.fixture(scope="session")
-def light(shapes, imagenet, tmp_path_factory):
+def light(shapes, imagenet, shared):
     """A run of `fast` that has learnt `shapes`. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("runs") / "light"
-    train("fast", data=shapes, workdir=folder, steps=200, crop_size=96, batch_size=4)
-    return folder
+    settings = {"data": shapes, "steps": 200, "crop_size": 96, "batch_size": 4}
+    return shared("light", lambda folder: train("fast", workdir=folder, **settings))
 
 
 @pytest.fixture(scope="session")

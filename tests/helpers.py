@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import json
+import os
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ import rasterio
 from PIL import Image
 from rasterio.warp import transform_geom
 
+from yolo_rs import onednn
 from yolo_rs.datasets.record import Record
 from yolo_rs.imagery import sources
 from yolo_rs.imagery.bands import Bands
@@ -36,6 +38,11 @@ def command(name, *arguments, **settings):
     """Runs a command in this process, and returns its exit status."""
     main = importlib.import_module(f"yolo_rs.{name}").main
     return main([*flags(**settings), *map(str, arguments)])
+
+
+def users_environment():
+    """For a process that is to choose its own kernels, and not inherit this one's choice."""
+    return {name: value for name, value in os.environ.items() if name != onednn.SWITCH}
 
 
 def write(path, content):

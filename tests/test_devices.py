@@ -152,7 +152,8 @@ model = train_jax.build.build_network(config, 2)
 train_jax.weights.transfer(stored, model)
 values = ([v.value for v in g] for g in (model.trainable_variables, model.non_trainable_variables))
 batch = stored["images"], Targets(*(stored[name] for name in Targets._fields))
-_, loss, derivatives = train_jax.gradients(model, config, *values, batch)
+compiled = train_jax.jax.jit(lambda *arrays: train_jax.gradients(model, config, *arrays))
+_, loss, derivatives = compiled(*values, batch)
 derivatives = {str(i): train_jax.np.asarray(derivative) for i, derivative in enumerate(derivatives)}
 runs.write_arrays(Path(sys.argv[1], "out"), derivatives, float(loss))
 """
@@ -176,7 +177,10 @@ def test_one_step_on_jax_has_tensorflows_loss_and_gradients(shapes, tmp_path):
         )
 
 
-def test_a_jax_run_goes_on_in_slices_and_opens_in_tensorflow(shapes, tmp_path):
+def test_a_jax_run_goes_on_in_slices_and_opens_in_tensorflow(
+    shapes, tmp_path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
     settings = TINY | {
         "data": shapes,
         "workdir": tmp_path,

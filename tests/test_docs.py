@@ -19,6 +19,7 @@ from stand_in import serving
 
 from yolo_rs.__main__ import COMMANDS
 from yolo_rs.config import Config
+from yolo_rs.datasets import demo
 from yolo_rs.networks import build_network
 from yolo_rs.training import job
 
@@ -80,6 +81,8 @@ def test_the_commands_and_examples_run(shapes, tmp_path, monkeypatch):
         return whole(dataclasses.replace(config, **BRIEF), started)
 
     monkeypatch.setattr(job, "run_training", briefly)
+    for split in demo.SPLITS:
+        monkeypatch.setitem(demo.SPLITS, split, 8)
     monkeypatch.delenv("YOLO_RS_DATA", raising=False)
     monkeypatch.chdir(tmp_path)
     lay_out_the_readers_files(tmp_path, shapes)

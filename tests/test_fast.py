@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import picture, record
+from helpers import flags, picture, record, users_environment
 from parity import assert_serves_the_same
 
 import yolo_rs
@@ -137,7 +137,7 @@ def test_a_resnet_trains_scores_and_exports(timm_folder, shapes, tmp_path):
         litert=False,
         data=shapes,
         workdir=tmp_path,
-        steps=150,
+        steps=80,
         **settings,
     )
     assert trained["map50"] > 0.5
@@ -150,9 +150,12 @@ def test_a_resnet_trains_scores_and_exports(timm_folder, shapes, tmp_path):
         assert np.array_equal(before[name], after[name]) == frozen
 
 
-def test_the_demo_learns_scenes_that_it_has_not_seen(tmp_path, capsys):
-    assert "synthetic" in train("demo", workdir=tmp_path, steps=450)["title"]
-    assert "are synthetic" in capsys.readouterr().err
+def test_the_demo_learns_scenes_that_it_has_not_seen(tmp_path):
+    settings = flags(config="demo", workdir=tmp_path, steps=450)
+    line = [sys.executable, "-m", "yolo_rs.train", *settings]
+    done = subprocess.run(line, env=users_environment(), capture_output=True, text=True)
+    assert done.returncode == 0 and "are synthetic" in done.stderr, done.stderr
+    assert "synthetic" in json.loads((tmp_path / "report/metrics.json").read_text())["title"]
     assert evaluate(tmp_path, tmp_path / "scenes", "test")["map50"] >= 0.9
 
 

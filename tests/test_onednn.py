@@ -1,9 +1,8 @@
-import os
 import subprocess
 import sys
 
 import pytest
-from helpers import TINY, flags
+from helpers import TINY, flags, users_environment
 
 from yolo_rs import onednn
 
@@ -18,7 +17,7 @@ for model in ("run", "run/export"):
 
 
 def run(folder, program, *arguments):
-    env = {k: v for k, v in os.environ.items() if k != onednn.SWITCH} | {"ONEDNN_VERBOSE": "1"}
+    env = users_environment() | {"ONEDNN_VERBOSE": "1"}
     command = [sys.executable, "-c", program, *arguments]
     return subprocess.check_output(command, cwd=folder, env=env, text=True, errors="replace")
 
