@@ -178,3 +178,8 @@ def test_an_export_is_refused_if_one_edge_of_a_box_has_moved(fitted, share, pass
     boxes[0, widths.argmax(), 2] += share * widths.max()
     with contextlib.nullcontext() if passes else pytest.raises(UserError, match="boxes differ"):
         verify.check_candidates(network, spec, boxes, scores)
+
+
+def test_the_trial_image_causes_no_warning_about_the_limit(fitted, tmp_path, capsys):
+    assert command("export", model=fitted, output=tmp_path, limit=1, score=1e-6) == 0
+    assert "--limit" not in capsys.readouterr().err

@@ -31,7 +31,8 @@ def _try_out(network: keras.Model, spec: ModelSpec, folder: Path, name: str, flo
     runner, pixels = SavedModelRunner(folder), verify.trial_image(spec)
     boxes, scores = (part.numpy()[:1] for part in runner.loaded.candidates(onednn.paired(pixels)))
     verify.check_candidates(network, spec, boxes, scores)
-    verify.check_kept(runner(pixels, floor)[0], boxes, scores, floor, spec)
+    served = runner.loaded.signatures["serving_pixels"](images=onednn.paired(pixels))
+    verify.check_best(served["scores"].numpy()[0].max(), boxes, scores, floor, spec)
     default = {"bands": np.zeros((1, 4, 4, spec.served_bands), np.float32)}
     if spec.takes_files:
         default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0, :4, :4]).numpy()], object)}

@@ -8,7 +8,6 @@ from yolo_rs.backend import keras
 from yolo_rs.errors import UserError
 from yolo_rs.exporting.ranges import enclosing, moved
 from yolo_rs.geometry import Array, nms
-from yolo_rs.inference.runners import Kept
 from yolo_rs.networks import build
 from yolo_rs.spec import ModelSpec
 
@@ -41,10 +40,10 @@ def check_candidates(
         raise _differs("scores")
 
 
-def check_kept(kept: Kept, boxes: Array, scores: Array, floor: float, spec: ModelSpec) -> None:
-    """What a signature gave for the trial image, against our own NMS of those predictions."""
+def check_best(served: float, boxes: Array, scores: Array, floor: float, spec: ModelSpec) -> None:
+    """A signature's best score for the trial image, against our own NMS of those predictions."""
     ours = nms.select(boxes[0], scores[0], floor, spec.nms_iou)
     inside = np.clip(ours[0][:, :4], 0, spec.image_size)
     best = ours[1][(inside[:, 2:] > inside[:, :2]).all(axis=1)][:1]
-    if not np.allclose(kept[1][:1].sum(), best.sum(), atol=2 * floor + 1e-3):
+    if not np.allclose(served, best.sum(), atol=2 * floor + 1e-3):
         raise _differs("detections")
