@@ -12,14 +12,15 @@ import numpy as np
 from benchmarks.timing import Flags, compare, measure
 from yolo_rs.config import Config, as_flagfile, load_config
 from yolo_rs.datasets import load_dataset
+from yolo_rs.training.job import choose_kernels
 from yolo_rs.training.job_plan import prepare
 
 
 def step(config: Flags) -> None:
     """A whole update on a real batch, beside the same network of stock Keras layers in float32."""
-    from yolo_rs import backend  # isort: skip
-    import keras
+    choose_kernels(config)
 
+    from yolo_rs.backend import choose_precision, keras
     from yolo_rs.networks import build_network, layers
     from yolo_rs.pipeline.batches import batches
     from yolo_rs.training.step import TrainStep
@@ -30,7 +31,7 @@ def step(config: Flags) -> None:
         kind = keras.layers.BatchNormalization if type(layer) is layers.BatchNorm else type(layer)
         return kind.from_config(layer.get_config())
 
-    dataset, precision = load_dataset(config), backend.choose_precision(config.precision)
+    dataset, precision = load_dataset(config), choose_precision(config.precision)
     images, targets = next(iter(batches(dataset.records, config)))
     plain = build_network(config, len(dataset.classes))
     stock = TrainStep(keras.models.clone_model(plain, clone_function=as_stock), config)
