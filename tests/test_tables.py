@@ -43,13 +43,17 @@ def test_every_table_is_written_beside_the_papers_figures(
 
 # The tables in docs/results.md took hours to train, and hold for as long as these losses do. If a
 # change moves them, train that preset's table again or take it out of the docs.
-LOSSES = {"rsod_dense": [20.517, 19.965, 20.985], "nwpu_repdarknet": [108.26, 75.784, 73.748]}
+LOSSES = {
+    "rsod_dense": [20.517, 19.965, 20.985],
+    "nwpu_repdarknet": [108.26, 75.784, 73.748],
+    "dior_vehicle_a0": [103.09, 70.886, 66.762],
+}
 
 
 @pytest.mark.parametrize("preset", LOSSES)
 def test_the_long_runs_are_of_todays_recipes(preset, shapes, tmp_path):
     small = {"width": 0.125, "image_size": 128, "batch_size": 4, "precision": "float32"}
-    job = prepare(load_config(preset, data=shapes, workdir=tmp_path, **small))
+    job = prepare(load_config(preset, data=shapes, classes=(), workdir=tmp_path, **small))
     keras.utils.set_random_seed(0)
     update = TrainStep(build.for_training(job.spec, job.config, "float32"), job.config)
     steps = itertools.islice(batches(job.samples, job.config), 3)
