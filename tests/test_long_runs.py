@@ -67,7 +67,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(shapes, tm
                 time.sleep(random.uniform(0, 0.6))
             else:  # In the middle of a save.
                 while process.poll() is None and not any(run.checkpoints.glob(".partial-*")):
-                    time.sleep(0.001)
+                    pass
             process.kill()
     assert command("train", **settings) == 0
 

@@ -32,7 +32,7 @@ def _try_out(network: keras.Model, spec: ModelSpec, folder: Path, name: str, flo
     boxes, scores = (part.numpy()[:1] for part in runner.loaded.candidates(onednn.paired(pixels)))
     verify.check_candidates(network, spec, boxes, scores)
     served = runner.loaded.signatures["serving_pixels"](images=onednn.paired(pixels))
-    verify.check_best(served["scores"].numpy()[0].max(), boxes, scores, floor, spec)
+    verify.check_best(served["scores"].numpy()[0], boxes, scores, floor, spec)
     default = {"bands": np.zeros((1, 4, 4, spec.served_bands), np.float32)}
     if spec.takes_files:
         default = {"image_bytes": np.array([tf.io.encode_jpeg(pixels[0, :4, :4]).numpy()], object)}

@@ -40,10 +40,10 @@ def check_candidates(
         raise _differs("scores")
 
 
-def check_best(served: float, boxes: Array, scores: Array, floor: float, spec: ModelSpec) -> None:
-    """A signature's best score for the trial image, against our own NMS of those predictions."""
+def check_best(served: Array, boxes: Array, scores: Array, floor: float, spec: ModelSpec) -> None:
+    """A signature's first score for the trial image, against the best that our own NMS keeps."""
     ours = nms.select(boxes[0], scores[0], floor, spec.nms_iou)
     inside = np.clip(ours[0][:, :4], 0, spec.image_size)
     best = ours[1][(inside[:, 2:] > inside[:, :2]).all(axis=1)][:1]
-    if not np.allclose(served, best.sum(), atol=2 * floor + 1e-3):
+    if not np.allclose(served[served > floor][:1].sum(), best.sum(), atol=2 * floor + 1e-3):
         raise _differs("detections")
