@@ -45,7 +45,7 @@ def test_every_table_is_written_beside_the_papers_figures(
 # change moves them, train that preset's table again or take it out of the docs.
 LOSSES = {
     "rsod_dense": [20.517, 19.965, 20.985],
-    "nwpu_repdarknet": [108.26, 75.784, 73.748],
+    "nwpu_repdarknet": [48.323, 48.441, 46.116],
     "dior_vehicle_a0": [103.09, 70.886, 66.762],
 }
 
@@ -53,6 +53,8 @@ LOSSES = {
 @pytest.mark.parametrize("preset", LOSSES)
 def test_the_long_runs_are_of_todays_recipes(preset, shapes, tmp_path):
     small = {"width": 0.125, "image_size": 128, "batch_size": 4, "precision": "float32"}
+    if preset.startswith("nwpu"):  # Its table was trained on crops.
+        small["crop_size"] = 64
     job = prepare(load_config(preset, data=shapes, classes=(), workdir=tmp_path, **small))
     keras.utils.set_random_seed(0)
     update = TrainStep(build.for_training(job.spec, job.config, "float32"), job.config)
