@@ -37,6 +37,18 @@ def test_the_papers_rates(preset, progress, rate):
     assert schedule.learning_rate(load_config(preset), 1, progress) == pytest.approx(rate)
 
 
+@pytest.mark.parametrize(
+    ("preset", "given", "advice"),
+    [
+        ("rsod_dense", {}, "with --width=0.25 and --minutes=20,"),
+        ("rsod_dense", {"width": 0.25, "steps": 9000}, "with --minutes=20 in place of --steps,"),
+        ("fast", {"steps": 9000}, "with --minutes=20 in place of --steps,"),
+    ],
+)
+def test_a_long_run_is_advised_only_what_would_shorten_it(preset, given, advice):
+    assert advice in schedule.quicker_run(load_config(preset, **given))
+
+
 def test_minutes_count_earlier_processes_and_keep_time_for_the_end(monkeypatch):
     monkeypatch.setattr(schedule.time, "monotonic", lambda: 1010.0)
     state = schedule.State(step=50, seconds=200, step_seconds=179)

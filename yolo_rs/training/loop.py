@@ -17,7 +17,7 @@ from yolo_rs.networks import weights
 from yolo_rs.training import checkpoints, interrupts, validation
 from yolo_rs.training.job_plan import Job
 from yolo_rs.training.progress import Progress
-from yolo_rs.training.schedule import Budget, State, int8_tries, learning_rate
+from yolo_rs.training.schedule import Budget, State, int8_tries, learning_rate, quicker_run
 
 if TYPE_CHECKING:
     from yolo_rs.training.summaries import Summaries
@@ -163,10 +163,7 @@ class Loop:
         )
         console.say(f"This run will take about {console.duration(left)}, for {steps:,.0f} steps.")
         if left > LONG_RUN and not self.config.minutes:
-            console.say(
-                "For a quicker run, add --width=0.25 --minutes=20, or try the presets "
-                "fast, rsod_dense_quick or demo. Ctrl-C saves and stops."
-            )
+            console.say(f"{quicker_run(self.config)} Ctrl-C saves and stops.")
 
     def _summarise(self) -> None:
         means = {name: float(np.mean([f[name] for f in self._recent])) for name in self._recent[0]}

@@ -5,6 +5,7 @@ import dataclasses
 import statistics
 import time
 
+from yolo_rs.architectures import NETWORKS
 from yolo_rs.config import Config
 
 # With --linear_decay, the rate holds until this share of the run is left.
@@ -32,6 +33,14 @@ def int8_tries(config: Config) -> int:
         config.minutes >= 5 if config.minutes else (config.steps or config.schedule_steps) >= 2000
     )
     return config.litert * (1 + is_long)
+
+
+def quicker_run(config: Config) -> str:
+    """Advice for a long run, with only flags that would change it and that it would take."""
+    narrower = config.width > 0.25 and not NETWORKS[config.network].imagenet
+    flags = "--width=0.25 and " * narrower + "--minutes=20"
+    instead = " in place of --steps" * bool(config.steps)
+    return f"For a quicker run, start one with {flags}{instead}, or try the preset fast or demo."
 
 
 @dataclasses.dataclass
