@@ -43,21 +43,20 @@ def test_every_table_is_written_beside_the_papers_figures(
 
 # The tables in docs/results.md took hours to train, and hold for as long as these losses do. If a
 # change moves them, train that preset's table again or take it out of the docs.
-LOSSES = {
-    "rsod_dense": [20.517, 19.965, 20.985],
-    "nwpu_repdarknet": [48.323, 48.441, 46.116],
-    "dior_vehicle_a0": [103.09, 70.886, 66.762],
-}
+LOSSES = [
+    ("rsod_dense", {}, [20.517, 19.965, 20.985]),
+    ("nwpu_repdarknet", {}, [108.26, 75.784, 73.748]),  # Also the recipe of dior_vehicle_b3.
+    ("nwpu_repdarknet", {"crop_size": 64}, [48.323, 48.441, 46.116]),
+    ("dior_vehicle_a0", {}, [103.09, 70.886, 66.762]),
+]
 
 
-@pytest.mark.parametrize("preset", LOSSES)
-def test_the_long_runs_are_of_todays_recipes(preset, shapes, tmp_path):
+@pytest.mark.parametrize(("preset", "more", "expected"), LOSSES)
+def test_the_long_runs_are_of_todays_recipes(preset, more, expected, shapes, tmp_path):
     small = {"width": 0.125, "image_size": 128, "batch_size": 4, "precision": "float32"}
-    if preset.startswith("nwpu"):  # Its table was trained on crops.
-        small["crop_size"] = 64
-    job = prepare(load_config(preset, data=shapes, classes=(), workdir=tmp_path, **small))
+    job = prepare(load_config(preset, data=shapes, classes=(), workdir=tmp_path, **small, **more))
     keras.utils.set_random_seed(0)
     update = TrainStep(build.for_training(job.spec, job.config, "float32"), job.config)
     steps = itertools.islice(batches(job.samples, job.config), 3)
     losses = [update(images, targets, 1e-5)["loss/total"] for images, targets in steps]
-    assert losses == pytest.approx(LOSSES[preset], rel=5e-3), losses
+    assert losses == pytest.approx(expected, rel=5e-3), losses
